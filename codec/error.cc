@@ -1,0 +1,65 @@
+#include "codec/error.h"
+
+#include <array>
+
+#include "codec/fail.h"
+
+namespace tensorstash {
+namespace {
+
+/// The length of the printable character that `text` starts with, or 0.
+size_t printable_prefix(std::string_view text) {
+  const auto lead = static_cast<uint8_t>(text[0]);
+  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
+  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
+  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
+  uint32_t point = lead & (0x7fU >> length);
+  for (size_t i = 1; i < length; ++i) {
+    const auto next = static_cast<uint8_t>(text[i]);
+    if ((next & 0xc0) != 0x80) return 0;
+    point = point << 6 | (next & 0x3f);
+  }
+  constexpr std::array<uint32_t, 5> smallest = {0, 0, 0xa0, 0x800, 0x10000};
+  const bool surrogate = point >= 0xd800 && point <= 0xdfff;
+  return point >= smallest[length] && point <= 0x10ffff && !surrogate ? length : 0;
+}
+
+}  // namespace
+
+std::string_view name_of(Code code) {
+  constexpr std::array<std::string_view, 11> names = {
+      "Error",    "InvalidArgument",   "OutOfRange",       "NotFound",    "AlreadyExists", "Incomplete",
+      "DataLoss", "ResourceExhausted", "PermissionDenied", "Unavailable", "Unimplemented"};
+  const auto index = static_cast<size_t>(code);
+  return names[index < names.size() ? index : 0];
+}
+
+void throw_formatted(Code code, fmt::string_view format, fmt::format_args args) {
+  throw Error(code, fmt::vformat(format, args));
+}
+
+std::string quote(std::string_view text) {
+  std::string quoted = "\"";
+  while (!text.empty()) {
+    const size_t length = printable_prefix(text);
+    if (text[0] == '"' || text[0] == '\\') quoted += '\\';
+    if (length > 0) {
+      quoted += text.substr(0, length);
+    } else {
+      quoted += fmt::format("\\x{:02x}", static_cast<uint8_t>(text[0]));
+    }
+    text.remove_prefix(length > 0 ? length : 1);
+  }
+  return quoted + '"';
+}
+
+bool is_printable(std::string_view text) {
+  while (!text.empty()) {
+    const size_t length = printable_prefix(text);
+    if (length == 0) return false;
+    text.remove_prefix(length);
+  }
+  return true;
+}
+
+}  // namespace tensorstash
