@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "client/memory.h"
+#include "codec/schema.h"
+
+namespace tensorstash {
+
+/// One element that was read. It owns its memory.
+struct Element {
+  std::shared_ptr<const Schema> schema;
+  std::vector<uint64_t> extents;
+  /// Each field's bytes.
+  std::vector<Block> blocks;
+
+  Tensor field(size_t position) const;
+  /// Throws NotFound if no field has this path.
+  Tensor operator[](std::string_view path) const;
+};
+
+}  // namespace tensorstash

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "codec/compressor.h"
+#include "codec/summary.h"
+
+namespace tensorstash {
+
+/// One version of a dataset.
+struct DatasetInfo {
+  std::string name;
+  std::string version;
+  /// Otherwise it is still filling, and the figures are of what is durable.
+  bool sealed = false;
+  uint64_t length = 0;
+  /// What a writer with a fixed length is to reach.
+  std::optional<uint64_t> expected_length;
+  uint64_t raw_bytes = 0;
+  /// All of the version's files.
+  uint64_t disk_bytes = 0;
+  uint64_t segments = 0;
+  /// What the last writer used.
+  Codec codec = Codec::snappy;
+  /// As the writer gave it; Python stores JSON.
+  std::string metadata;
+  /// Seconds since 1970.
+  int64_t modified = 0;
+  /// Empty in a listing, as is the metadata.
+  Summary summary;
+};
+
+struct DaemonStatus {
+  std::string version;
+  uint32_t pid = 0;
+  std::string data_folder;
+  uint64_t uptime_seconds = 0;
+  uint64_t connections = 0;
+  uint64_t datasets = 0;
+  uint64_t disk_bytes = 0;
+  uint64_t free_bytes = 0;
+  /// Folders of versions whose manifests are both unreadable. They are left untouched.
+  std::vector<std::string> unreadable;
+};
+
+struct Verification {
+  struct BadElement {
+    uint64_t index = 0;
+    std::string problem;
+  };
+  std::vector<BadElement> bad_elements;
+  /// Damage that costs no element by itself, such as one bad copy of something that is stored twice.
+  std::vector<std::string> bad_files;
+
+  bool ok() const { return bad_elements.empty() && bad_files.empty(); }
+};
+
+}  // namespace tensorstash

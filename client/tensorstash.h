@@ -1,0 +1,5 @@
+#pragma once
+
+// The whole C++ client. Start with tensorstash::Stash.
+#include "client/loader.h"
+#include "client/stash.h"
