@@ -98,7 +98,9 @@ def crops(rng: Generator, side: int = 224) -> Iterator[tuple[Array, Array]]:
 def normalise(pixels: Array, mean: Sequence[float], std: Sequence[float]) -> Array:
     """Channels-last bytes to channels-last float32, with the arithmetic of torchvision."""
     scaled: Array = pixels.astype(np.float32) / np.float32(255)
-    return (scaled - np.array(mean, np.float32)) / np.array(std, np.float32)
+    scaled -= np.array(mean, np.float32)
+    scaled /= np.array(std, np.float32)
+    return scaled
 
 
 def speech(rng: Generator) -> Iterator[tuple[Array, str]]:
