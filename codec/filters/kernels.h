@@ -1,0 +1,62 @@
+#pragma once
+
+#include "codec/filters/stages.h"
+
+namespace tensorstash::filters {
+
+/// The positions, rising, of the values that a map could not express.
+struct Patches {
+  std::vector<uint32_t> positions;
+  size_t most = 0;
+
+  /// Returns false once there are too many.
+  bool add(size_t position) {
+    positions.push_back(static_cast<uint32_t>(position));
+    return positions.size() <= most;
+  }
+};
+
+/// Kernels for one lane size. Those that decode write exactly `count` values; the others may overrun by a vector.
+struct LaneKernels {
+  /// For narrow and scaled maps.
+  bool (*narrow)(const ValueMap& map, const uint8_t* values, size_t count, uint8_t* lanes, Patches& patches);
+  void (*widen)(const ValueMap& map, const uint8_t* lanes, size_t count, uint8_t* values);
+  void (*deinterleave)(size_t channels, const uint8_t* in, size_t count, uint8_t* out);
+  void (*interleave)(size_t channels, const uint8_t* in, size_t count, uint8_t* out);
+  void (*delta)(size_t stride, const uint8_t* in, size_t count, uint8_t* out);
+  /// Works in place too.
+  void (*undelta)(size_t stride, const uint8_t* in, size_t count, uint8_t* out);
+  /// Folds lanes and writes their byte planes `pitch` apart.
+  void (*split)(Fold fold, const uint8_t* lanes, size_t count, uint8_t* planes, size_t pitch);
+  void (*join)(Fold fold, const uint8_t* const* planes, size_t count, uint8_t* lanes);
+  /// Looks indices up in 256 lanes. Returns how many it did: none where plain code is as fast.
+  size_t (*look_up)(const uint8_t* table, const uint8_t* indices, size_t count, uint8_t* lanes);
+};
+
+/// The vector code for one instruction set. All sets give the same bytes.
+/// Inputs need `slack_bytes` readable behind them, and the outputs of byte kernels as much to scribble on.
+struct Kernels {
+  std::array<LaneKernels, 4> by_size;
+
+  void (*translate)(const uint8_t* table, const uint8_t* in, size_t count, uint8_t* out);
+  /// The bit width of the largest byte.
+  unsigned (*width_of)(const uint8_t* in, size_t count);
+  /// How many bytes stand before the final run.
+  size_t (*before_run)(const uint8_t* in, size_t count);
+
+  /// Packs `width` bits a value. With `escapes`, all ones stands for a value that goes there; returns their count.
+  size_t (*pack_bits)(unsigned width, const uint8_t* in, size_t count, uint8_t* packed, uint8_t* escapes);
+  size_t (*count_escapes)(unsigned width, const uint8_t* packed, size_t count);
+  void (*unpack_bits)(unsigned width, const uint8_t* packed, size_t count, Bytes escapes, uint8_t* out);
+
+  /// Both return the packed size, which for damaged widths may exceed `packed`.
+  size_t (*pack_groups)(const uint8_t* in, size_t count, uint8_t* widths, uint8_t* packed);
+  size_t (*unpack_groups)(const uint8_t* widths, Bytes packed, size_t count, uint8_t* out);
+
+  const LaneKernels& lanes(size_t lane_bytes) const { return by_size[std::countr_zero(lane_bytes)]; }
+};
+
+/// The best kernels for this processor.
+const Kernels& kernels();
+
+}  // namespace tensorstash::filters

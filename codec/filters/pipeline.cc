@@ -1,0 +1,242 @@
+#include "codec/filters/pipeline.h"
+
+#include <cfenv>
+
+#include "codec/fail.h"
+#include "codec/filters/chain.h"
+#include "codec/filters/table.h"
+#include "codec/limits.h"
+
+namespace tensorstash {
+namespace filters {
+namespace {
+
+using enum ValueMap::Kind;
+
+/// Rounds to nearest while it lives, whatever mode the program has set.
+class NearestRounding {
+ public:
+  NearestRounding() {
+    // Arithmetic asks the vector unit itself; on x86, fegetround asks only the x87.
+    const volatile float tiny = 0x1p-60F;
+    changed_ = 1 + tiny != 1 - tiny;
+    if (!changed_) return;
+    std::fegetenv(&saved_);
+    std::fesetround(FE_TONEAREST);
+  }
+  NearestRounding(const NearestRounding&) = delete;
+  ~NearestRounding() {
+    if (changed_) std::fesetenv(&saved_);
+  }
+
+ private:
+  bool changed_;
+  std::fenv_t saved_;
+};
+
+struct Scratch {
+  Buffer bytes;
+  Patches patches;
+  Table table;
+  TableIndex index;
+
+  uint8_t* take(size_t size) {
+    bytes.reserve(size);
+    return bytes.data();
+  }
+};
+
+Scratch& thread_scratch() {
+  thread_local Scratch scratch;
+  return scratch;
+}
+
+bool suits(const Plan& plan, const Part& part) {
+  return value_bytes(part.dtype) == plan.map.value_bytes && part.size_bytes > 0 &&
+         part.size_bytes <= limits::chunk_bytes && (part.size_bytes & (plan.map.value_bytes - 1)) == 0;
+}
+
+size_t planes_of(const Prediction& prediction, const Part& part) {
+  return prediction.planar ? interleaved_channels(part) : 1;
+}
+
+void write_patches(const Patches& patches, size_t value_bytes, const uint8_t* data, Buffer& out) {
+  out.put_varint(patches.positions.size());
+  size_t previous = 0;
+  for (const size_t position : patches.positions) {
+    out.put_varint(position - std::exchange(previous, position));
+  }
+  for (const size_t position : patches.positions) out.put({data + position * value_bytes, value_bytes});
+}
+
+/// The patches of a part, which come before its lanes and are applied after them.
+class PatchReader {
+ public:
+  PatchReader(ByteReader& in, size_t count, size_t value_bytes) : gaps_(in) {
+    size_t patches = in.varint(count, "the number of patches");
+    gaps_ = in;
+    const size_t size = patches * value_bytes;
+    while (patches-- > 0) in.varint();
+    values_ = in.take(size);
+  }
+
+  void apply(size_t count, size_t value_bytes, uint8_t* out) {
+    size_t position = 0;
+    for (size_t i = 0; i < values_.size(); i += value_bytes) {
+      position += gaps_.varint(count - 1 - position, "the distance to a patch");
+      std::memcpy(out + position * value_bytes, &values_[i], value_bytes);
+    }
+  }
+
+ private:
+  ByteReader gaps_;
+  Bytes values_;
+};
+
+bool index_own_table(const ValueMap& map, const Part& part, const uint8_t* data, uint8_t* lanes, Buffer& out) {
+  const size_t channels = extent_of(part, map.channel_axis);
+  if (channels > Table::channels_max) return false;
+  auto& [bytes, patches, table, index] = thread_scratch();
+  table.reset(map.value_bytes, channels);
+  index.rebuild(table);
+  if (!index.learn(table, part, map.channel_axis, data)) return false;
+  table.sort(part.dtype);
+  index.rebuild(table);
+  if (!index.find(table, part, map.channel_axis, data, lanes, patches)) return false;
+  table.write(out);
+  return true;
+}
+
+/// Reads the lanes and undoes their prediction. `target` takes the result if it is given, and scratch if not.
+const uint8_t* read_lanes(const Kernels& kernels, const Plan& plan, const Part& part, ByteReader& in, uint8_t* target) {
+  const size_t count = value_count(part);
+  const size_t lane_bytes = plan.map.lane_bytes;
+  const size_t pitch = padded(count);
+  uint8_t* const first = thread_scratch().take(2 * lane_bytes * pitch);
+  uint8_t* const second = first + lane_bytes * pitch;
+  std::array<const uint8_t*, lane_bytes_max> byte_planes;
+  for (size_t k = 0; k < lane_bytes; ++k) {
+    byte_planes[k] = decode_chain(kernels, plan.chains[k].data(), count, in, first + k * pitch, second);
+  }
+
+  // Single bytes are worked on in place, which keeps more of them in cache.
+  uint8_t* const work = lane_bytes == 1 ? first : second;
+  const Prediction& prediction = plan.prediction;
+  const LaneKernels& lane_kernels = kernels.lanes(lane_bytes);
+  const size_t planes = planes_of(prediction, part);
+  const auto output = [&](size_t deltas_left) {
+    return deltas_left == 0 && planes == 1 && target != nullptr ? target : work;
+  };
+  const uint8_t* lanes = byte_planes[0];
+  size_t left = prediction.deltas.size();
+  if (lane_bytes > 1 || prediction.fold != Fold::none || output(left) == target) {
+    lane_kernels.join(prediction.fold, byte_planes.data(), count, output(left));
+    lanes = output(left);
+  }
+  while (left-- > 0) {
+    lane_kernels.undelta(delta_stride(part, prediction.deltas[left], planes), lanes, count, output(left));
+    lanes = output(left);
+  }
+  if (planes == 1) return lanes;
+  if (target == nullptr) target = work == first ? second : first;
+  lane_kernels.interleave(planes, lanes, count, target);
+  return target;
+}
+
+}  // namespace
+
+const uint8_t* map_values(const Kernels& kernels, const ValueMap& map, const Part& part, const uint8_t* data,
+                          uint8_t* lanes, Buffer& out) {
+  if (map.kind == identity) return data;
+  const size_t count = value_count(part);
+  Patches& patches = thread_scratch().patches;
+  patches.positions.clear();
+  // A part with many values that a table lacks is better off with its own.
+  patches.most = map.has_patches() ? count / (map.kind == table ? 64 : 8) + std::min<size_t>(count / 2, 32) : 0;
+  bool mapped = false;
+  if (map.kind == own_table) {
+    mapped = index_own_table(map, part, data, lanes, out);
+  } else if (map.kind == table) {
+    mapped = map.table->index().find(map.table->table(), part, map.channel_axis, data, lanes, patches);
+  } else {
+    const NearestRounding rounding;
+    mapped = kernels.lanes(map.lane_bytes).narrow(map, data, count, lanes, patches);
+  }
+  if (!mapped) return nullptr;
+  if (map.has_patches()) write_patches(patches, map.value_bytes, data, out);
+  return lanes;
+}
+
+const uint8_t* predict(const LaneKernels& kernels, const Prediction& prediction, const Part& part, const uint8_t* lanes,
+                       std::array<uint8_t*, 2> turns) {
+  const size_t planes = planes_of(prediction, part);
+  const auto pass = [&](auto kernel, size_t parameter) {
+    kernel(parameter, lanes, value_count(part), turns[0]);
+    lanes = turns[0];
+    std::swap(turns[0], turns[1]);
+  };
+  if (planes > 1) pass(kernels.deinterleave, planes);
+  for (const size_t axes : prediction.deltas) pass(kernels.delta, delta_stride(part, axes, planes));
+  return lanes;
+}
+
+}  // namespace filters
+
+using namespace filters;
+
+bool apply_plan(const Plan& plan, const Part& part, const uint8_t* data, Buffer& out) {
+  if (!suits(plan, part)) return false;
+  const Kernels& vector = kernels();
+  const size_t count = value_count(part);
+  const size_t lane_bytes = plan.map.lane_bytes;
+  const size_t pitch = padded(count);
+  uint8_t* const first = thread_scratch().take(2 * lane_bytes * pitch + chain_scratch_bytes(count));
+  uint8_t* const second = first + lane_bytes * pitch;
+  const size_t start = out.size();
+
+  const uint8_t* lanes = map_values(vector, plan.map, part, data, second, out);
+  if (lanes == nullptr) return false;
+  lanes = predict(vector.lanes(lane_bytes), plan.prediction, part, lanes, {first, second});
+  if (lane_bytes > 1 || plan.prediction.fold != Fold::none) {
+    uint8_t* planes = lanes == first ? second : first;
+    vector.lanes(lane_bytes).split(plan.prediction.fold, lanes, count, planes, pitch);
+    lanes = planes;
+  }
+  for (size_t k = 0; k < lane_bytes; ++k) {
+    encode_chain(vector, plan.chains[k].data(), {lanes + k * pitch, count}, out, second + lane_bytes * pitch);
+  }
+  if (out.size() - start < part.size_bytes) return true;
+  out.resize(start);
+  return false;
+}
+
+void undo_plan(const Plan& plan, const Part& part, ByteReader& in, uint8_t* out) {
+  const ValueMap& map = plan.map;
+  if (!suits(plan, part)) {
+    fail(Code::data_loss, "filters for values of {} bytes cannot give {} bytes of {}", map.value_bytes, part.size_bytes,
+         name_of(part.dtype));
+  }
+  const Kernels& vector = kernels();
+  const size_t count = value_count(part);
+  const auto lanes = [&] { return read_lanes(vector, plan, part, in, map.kind == identity ? out : nullptr); };
+  if (map.kind == identity) {
+    lanes();
+  } else if (map.kind == narrow) {
+    vector.lanes(map.lane_bytes).widen(map, lanes(), count, out);
+  } else if (map.kind == own_table) {
+    Table& own = thread_scratch().table;
+    own.read(map.value_bytes, in);
+    own.look_up(vector, part, map.channel_axis, lanes(), out);
+  } else {
+    PatchReader patches(in, count, map.value_bytes);
+    if (map.kind == table) {
+      map.table->table().look_up(vector, part, map.channel_axis, lanes(), out);
+    } else {
+      const NearestRounding rounding;
+      vector.lanes(map.lane_bytes).widen(map, lanes(), count, out);
+    }
+    patches.apply(count, map.value_bytes, out);
+  }
+}
+
+}  // namespace tensorstash

@@ -1,0 +1,172 @@
+#include "codec/filters/planner.h"
+
+#include <mutex>
+
+#include "codec/filters/review.h"
+#include "codec/filters/sample_pool.h"
+#include "codec/filters/table.h"
+#include "codec/limits.h"
+
+namespace tensorstash {
+namespace {
+
+using namespace filters;
+using limits::KiB;
+using limits::MiB;
+
+/// Routine reviews come after this many raw bytes, and then ever more rarely up to the longest interval.
+constexpr uint64_t interval_min = 3 * MiB;
+constexpr uint64_t interval_max = 256 * MiB;
+/// The ratio has drifted if it changes by this factor from one window of raw bytes to the next.
+constexpr double drift = 1.5;
+constexpr uint64_t window_min = 4 * MiB;
+/// New plans cost space in every segment, so they must be this much smaller.
+constexpr double gain_min = 0.015;
+
+/// Keeps a table of all the values growing, by looking through parts before they are encoded.
+class TableGrowth {
+ public:
+  explicit TableGrowth(const Plan& plan) : learned_(plan.map.table->table()), index_(learned_) {}
+
+  void resume() { quiet_calls_ = 0; }
+
+  /// Replaces `plan` once the patches that it needs have cost about what a new table does.
+  /// Returns false if the values no longer fit.
+  bool look_through(std::span<const Sample> parts, std::shared_ptr<const Plan>& plan) {
+    if (quiet_calls_ >= quiet_calls_max) return true;
+    const ValueMap& map = plan->map;
+    const bool complete = map.table->table().total_size() == learned_.channels() * Table::capacity;
+    quiet_calls_ += complete ? quiet_calls_max : 1;
+    for (const auto& [part, data] : parts) {
+      Patches missing{{}, learned_.total_size()};
+      indices_.reserve(value_count(part));
+      const bool few =
+          map.table->index().find(map.table->table(), part, map.channel_axis, data, indices_.data(), missing);
+      if (few && missing.positions.empty()) continue;
+      if (!index_.learn(learned_, part, map.channel_axis, data)) return false;
+      patched_ += missing.positions.size();
+      quiet_calls_ = 0;
+    }
+    if (patched_ < learned_.total_size() / 2) return true;
+    patched_ = 0;
+    Table table = learned_;
+    // Deltas need the order. Without them, chains may rely on the indices, which therefore stay.
+    if (!plan->prediction.deltas.empty()) table.sort(parts[0].part.dtype);
+    auto grown = std::make_shared<Plan>(*plan);
+    grown->map.table = std::make_shared<SharedTable>(std::move(table));
+    plan = std::move(grown);
+    return true;
+  }
+
+ private:
+  /// Looking stops after this many calls with nothing new.
+  static constexpr int quiet_calls_max = 8;
+
+  Table learned_;
+  TableIndex index_;
+  Buffer indices_;
+  size_t patched_ = 0;
+  int quiet_calls_ = 0;
+};
+
+double rate_of(const Outcome& outcome) {
+  return static_cast<double>(outcome.stored_bytes) / static_cast<double>(outcome.raw_bytes);
+}
+
+}  // namespace
+
+struct Planner::State {
+  explicit State(Codec chosen) : codec(chosen), pool((chosen == Codec::zstd ? 128 : 32) * KiB) {}
+
+  bool review_is_due() const {
+    const bool pool_has_grown = reviewed_fullness < 0.2 && pool.fullness() >= 4 * reviewed_fullness;
+    return pool_has_grown || since_review >= interval || (alarmed && since_review >= patience);
+  }
+
+  void review(std::span<const Sample> upcoming) {
+    const std::vector<Sample> samples = pool.samples();
+    size_t whole = 0;
+    for (size_t values = 0; whole < upcoming.size() && values < 32 * KiB;)
+      values += value_count(upcoming[whole++].part);
+    Proposal proposal = propose_plans({samples, upcoming.first(whole)}, codec, growth ? &plans[0]->map : nullptr);
+
+    const auto proposed = static_cast<double>(stored_bytes(proposal.plans, samples, codec));
+    const auto present = static_cast<double>(stored_bytes(plans, samples, codec));
+    // A first plan that refuses parts wastes time, even if its fallback is as small as anything new.
+    const bool adopted = reviewed_fullness == 0 || proposed < present * (refused ? 1 + gain_min : 1 - gain_min);
+    if (adopted) {
+      plans = std::move(proposal.plans);
+      growth.reset();
+      if (proposal.table_is_full) growth.emplace(*plans[0]);
+    }
+    if (growth) growth->resume();
+
+    // Alarms that keep coming are heeded ever more rarely, until a routine review finds the field calm.
+    if (alarmed) {
+      patience = std::min(2 * patience + since_review / 2, interval_max / 4);
+      if (adopted) interval = std::max(interval_min, patience);
+    } else if (since_review >= interval) {
+      interval = std::min(6 * interval, interval_max);
+      patience /= 4;
+    }
+    reviewed_fullness = pool.fullness();
+    since_review = 0;
+    alarmed = refused = false;
+  }
+
+  const Codec codec;
+  std::mutex mutex;
+  SamplePool pool;
+  Plans plans;
+  /// Set while the first plan has a table of all the values.
+  std::optional<TableGrowth> growth;
+
+  double reviewed_fullness = 0;
+  /// Raw bytes: since the last review, between routine ones, and before an alarm may bring one on.
+  uint64_t since_review = 0;
+  uint64_t interval = interval_min;
+  uint64_t patience = 0;
+  bool alarmed = false;
+  bool refused = false;
+
+  Outcome window;
+  Outcome last_window;
+};
+
+Planner::Planner(Codec codec) : state_(std::make_unique<State>(codec)) {}
+Planner::~Planner() = default;
+
+std::vector<std::shared_ptr<const Plan>> Planner::plans_for(std::span<const Sample> upcoming) {
+  State& state = *state_;
+  const std::lock_guard lock(state.mutex);
+  if (upcoming.empty()) return state.plans;
+  state.pool.feed(upcoming);
+  if (state.growth && !state.growth->look_through(upcoming, state.plans[0])) {
+    state.growth.reset();
+    state.alarmed = true;
+  }
+  if (state.review_is_due()) state.review(upcoming);
+  for (const Sample& sample : upcoming) state.since_review += sample.part.size_bytes;
+  return state.plans;
+}
+
+void Planner::report(const Outcome& outcome) {
+  State& state = *state_;
+  const std::lock_guard lock(state.mutex);
+  if (!state.plans.empty() && outcome.misses > outcome.parts / 8) {
+    // A table that is still growing mends itself, or raises the alarm when it cannot.
+    if (state.growth) state.growth->resume();
+    if (!state.growth) state.alarmed = state.refused = true;
+  }
+  state.window.raw_bytes += outcome.raw_bytes;
+  state.window.stored_bytes += outcome.stored_bytes;
+  if (state.window.raw_bytes < std::max(window_min, state.patience)) return;
+  if (state.last_window.raw_bytes > 0) {
+    const double now = rate_of(state.window);
+    const double before = rate_of(state.last_window);
+    if (now > before * drift || before > now * drift) state.alarmed = true;
+  }
+  state.last_window = std::exchange(state.window, {});
+}
+
+}  // namespace tensorstash

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <array>
+#include <memory>
+#include <vector>
+
+#include "codec/filters/plan.h"
+
+/// What a plan is made of. docs/filters.md gives the bytes; every enum's numbers are part of the file format.
+namespace tensorstash::filters {
+
+class SharedTable;
+
+/// Turns values into unsigned lanes. It is the only stage that can refuse a part.
+struct ValueMap {
+  enum class Kind : uint8_t {
+    identity,
+    narrow,      ///< Integers from `base` up, cut to their low bytes.
+    divided,     ///< Floats that are such an integer / `factor`.
+    multiplied,  ///< Floats that are such an integer * `factor`.
+    table,       ///< Indices into `table`.
+    own_table,   ///< Indices into a table that the part carries.
+  };
+
+  Kind kind = Kind::identity;
+  uint8_t value_bytes = 1;
+  uint8_t lane_bytes = 1;
+  /// For tables: the axis whose index picks one, where 1 is the last. 0 means one table for all values.
+  uint8_t channel_axis = 0;
+  int64_t base = 0;
+  double factor = 1;
+  std::shared_ptr<const SharedTable> table;
+
+  bool is_scaled() const { return kind == Kind::divided || kind == Kind::multiplied; }
+  /// Whether a part lists the few values that the map cannot express.
+  bool has_patches() const { return is_scaled() || kind == Kind::table; }
+};
+
+/// Scale factors lie within this ratio of 1, so that no result is denormal and flush-to-zero changes nothing.
+constexpr double factor_max = 0x1p60;
+
+/// Moves a lane's sign to its lowest bit.
+enum class Fold : uint8_t { none, zigzag, rotate };
+
+/// Makes lanes small by taking their neighbours from them.
+struct Prediction {
+  static constexpr size_t deltas_max = 3;
+
+  /// Whether a last axis of two to four is moved to the front first.
+  bool planar = false;
+  /// One pass of differences each, along the axis that has this many axes after it.
+  std::vector<uint8_t> deltas;
+  Fold fold = Fold::none;
+};
+
+/// Codes a stream of bytes. All kinds before `raw` hand a stream on to the next step; the others end the chain.
+struct Step {
+  enum class Kind : uint8_t {
+    rank,    ///< Renames bytes, the commonest first.
+    tier,    ///< `width` bits a value; what does not fit is handed on.
+    groups,  ///< Eight values at the width of their largest; the widths are handed on.
+    trim,    ///< Cuts off the final run.
+    raw,
+    bits,  ///< All values at the width of the largest.
+    snappy,
+    zstd,
+  };
+
+  Kind kind = Kind::raw;
+  uint8_t width = 0;
+  /// For `rank`: all 256 bytes by rank, and its inverse.
+  std::vector<uint8_t> symbols;
+  std::vector<uint8_t> ranks;
+
+  /// A rank step that puts `leading`, which are distinct, first and the other bytes in their own order.
+  static Step ranking(Bytes leading);
+  bool is_last() const { return kind >= Kind::raw; }
+};
+
+using Chain = std::vector<Step>;
+constexpr size_t steps_max = 16;
+constexpr size_t lane_bytes_max = 8;
+
+}  // namespace tensorstash::filters
+
+namespace tensorstash {
+
+struct Plan {
+  filters::ValueMap map;
+  filters::Prediction prediction;
+  /// One for each byte of a lane, the lowest first.
+  std::vector<filters::Chain> chains;
+};
+
+}  // namespace tensorstash
