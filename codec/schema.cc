@@ -24,6 +24,8 @@ bool form_can_hold(Form form, DType dtype, size_t rank) {
       return rank == 0 && (is_builtin || dtype == DType::none);
     case Form::list:
       return rank == 1 && is_builtin;
+    case Form::scalar_list:
+      return rank == 1 && is_numeric(dtype);
     case Form::torch:
       return is_numeric(dtype);
     case Form::big_integer:

@@ -27,6 +27,7 @@ enum class Form : uint8_t {
   scalar,        ///< A NumPy scalar.
   builtin,       ///< int (int64), float (float64), bool, str, bytes or None.
   list,          ///< A list of like builtins.
+  scalar_list,   ///< A list of like NumPy scalars.
   torch,         ///< A torch tensor.
   big_integer,   ///< An int beyond int64, as hexadecimal text.
   fixed_text,    ///< A NumPy "U" array, as uint32 with the width as one more dimension.
