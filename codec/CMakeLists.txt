@@ -1,4 +1,9 @@
-add_library(tensorstash_codec STATIC bytes.cc compressor.cc error.cc)
+add_library(tensorstash_codec STATIC
+  bytes.cc catalog.cc checksum.cc chunk.cc chunking.cc compressor.cc definitions.cc encoder.cc entry.cc error.cc
+  frame.cc record_set.cc schema.cc segment_format.cc stream.cc summary.cc tensor.cc)
+protobuf_generate(TARGET tensorstash_codec PROTOS manifest.proto protocol.proto)
 target_include_directories(tensorstash_codec PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
-target_link_libraries(tensorstash_codec PUBLIC fmt::fmt PkgConfig::tensorstash_codec_libraries)
+# As a system folder, so that warnings and linters pass over generated code.
+target_include_directories(tensorstash_codec SYSTEM PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}>)
+target_link_libraries(tensorstash_codec PUBLIC fmt::fmt protobuf::libprotobuf-lite PkgConfig::tensorstash_codec_libraries)
 add_subdirectory(filters)
