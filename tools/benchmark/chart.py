@@ -21,7 +21,7 @@ SERIES = (
 PANELS = (
     ("warm", "Shuffled reads (GB/s)", 1e9, "as fast as"),
     ("write", "Durable writes (GB/s)", 1e9, "as fast as"),
-    ("size", "Compression ratio on disk", 1, "as tight as"),
+    ("size", "Compression ratio on disk", 1, "the ratio of"),
 )
 BAR_HEIGHT = 0.27
 # A fixed salt makes the same JSON give the same SVG.
@@ -48,7 +48,8 @@ def _bars(axes: Any, run: Results, figure: str, scale: float) -> None:
 def draw(run: Results, paths: Iterable[Path]) -> None:
     with matplotlib.rc_context(STYLE):
         kinds = list(run["kinds"])
-        picture = Figure(figsize=(10, 1.4 + 0.5 * len(kinds)), layout="constrained", facecolor="white")
+        picture = Figure(figsize=(10, 1.4 + 0.5 * len(kinds)), facecolor="white")
+        picture.set_layout_engine("constrained", w_pad=0.1, h_pad=0.08)
         panels = picture.subplots(1, len(PANELS), sharey=True)
         for axes, (figure, title, scale, comparison) in zip(panels, PANELS, strict=True):
             _bars(axes, run, figure, scale)

@@ -3,7 +3,6 @@
 import dataclasses
 import gc
 import itertools
-import math
 import shutil
 import statistics
 import time
@@ -19,9 +18,9 @@ from .results import Cell
 from .samples import Sample, batch_length, fingerprint, unbatch
 from .stores.base import FORMAT_OPTIONS, Setting, Store
 
-WARM_UP_SECONDS_MAX = 0.5
-REPEAT_WINDOWS_MAX = 10  # a trial that lasts longer than this many windows is not repeated
-COLD_WINDOWS_MAX = 15  # a cold epoch is cut off after this many
+WARM_UP_SECONDS_MAX = 0.15
+REPEAT_WINDOWS_MAX = 6  # a trial that lasts longer than this many windows is not repeated
+COLD_SPEED_MIN = 100e6  # bytes a second: a cold epoch gets as long as this would take, and at least half a second
 HOPELESS = 0.75  # a setting whose first window is below this share of the best one's speed gets no more
 
 
@@ -197,9 +196,9 @@ class Bench:
         return trial
 
     def _cold(self, setting: Setting, to_beat: float) -> Trial:
-        seconds = min(
-            len(self.sample) / to_beat if to_beat else math.inf, COLD_WINDOWS_MAX * self.effort.window_seconds
-        )
+        seconds = max(0.5, self.sample.raw_bytes / COLD_SPEED_MIN)
+        if to_beat:
+            seconds = min(seconds, len(self.sample) / to_beat)
 
         def action(store: Store, meter: Meter) -> Trial:
             harness.evict(self.folder)

@@ -53,6 +53,8 @@ def delegate(store_names: list[str], *options: str) -> int:
 def sample(kind: str, arguments: argparse.Namespace) -> samples.Sample:
     path = samples.cache_path(kind, arguments.mebibytes, arguments.seed)
     if not path.exists():  # in a child, since a model's threads must not be alive when measurements are forked
+        for stale in path.parent.glob(f"{path.name.rpartition('-')[0]}-*"):
+            stale.unlink()
         print(f"generating {kind}", file=sys.stderr)
         isolated(lambda _: samples.save(samples.generate(kind, arguments.mebibytes, arguments.seed), path))
     return samples.load(path)

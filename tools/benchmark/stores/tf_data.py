@@ -73,11 +73,11 @@ class TfCompressed(TfSave):
 
     @classmethod
     def options(cls, sample: Sample, figure: str) -> Options:
-        return {"threads": (harness.CORES, None)} if figure in ("write", "warm") else {}
+        return {"threads": (harness.CORES, None)} if figure == "warm" else {}
 
     def prepare_write(self) -> None:
         super().prepare_write()
-        self._source = self._source.map(compression_ops.compress, self.setting.get("threads", harness.CORES))
+        self._source = self._source.map(compression_ops.compress, harness.CORES)
 
     def open(self) -> None:
         spec = {

@@ -76,6 +76,7 @@ class Valkey(RecordStore):
 
     def _prepare(self) -> None:
         self._keys = [b"%d" % index for index in range(len(self.sample))]
+        self._server_cleanup = self.cleanup.enter_context(contextlib.ExitStack())  # runs after the workers have ended
         folder = os.open(self.folder, os.O_PATH)
         self.cleanup.callback(os.close, folder)
         self._address = f"/proc/self/fd/{folder}/socket"  # a socket's path stops at 108 bytes
@@ -84,8 +85,8 @@ class Valkey(RecordStore):
         """Starts the server, which loads its snapshot."""
         command = [server_program(), *CONFIGURATION, *(LOG_CONFIGURATION if self.setting.get("log") else [])]
         server = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
-        self.cleanup.callback(server.wait)
-        self.cleanup.callback(server.kill)
+        self._server_cleanup.callback(server.wait)
+        self._server_cleanup.callback(server.kill)
         while server.poll() is None:
             with contextlib.suppress(FileNotFoundError, ConnectionRefusedError, hiredis.ReplyError):
                 _Connection(self._address).call(b"DBSIZE")  # refused with LOADING until the data is in
