@@ -22,6 +22,11 @@ HWY_INLINE ByteVector get_before(const uint8_t* in, size_t index, size_t count) 
   return HWY_LIKELY(index + vector_bytes <= count) ? v : hn::IfThenElseZero(hn::FirstN(d8, count - index), v);
 }
 
+/// Expands from `offset` on. The bound matters only if the input has changed since `from` was measured.
+HWY_INLINE ByteVector expand(uint64_t bits, Bytes from, size_t offset) {
+  return expand(d8, bits, from.data() + std::min(offset, from.size()));
+}
+
 inline unsigned width_of(const uint8_t* in, size_t count) {
   ByteVector any = hn::Zero(d8);
   for (size_t i = 0; i < count; i += vector_bytes) any = hn::Or(any, get_before(in, i, count));
@@ -138,8 +143,7 @@ void unpack_bits(const uint8_t* packed, size_t count, Bytes escapes, uint8_t* ou
       ByteVector v = hn::Zero(d8);
       if constexpr (escaping) {
         const uint64_t full = (all_ones(planes) >> j) & low_bits(vector_bytes);
-        // The bound matters only if `packed` has changed since its escapes were counted.
-        v = expand(d8, full, escapes.data() + std::min(escaped, escapes.size()));
+        v = expand(full, escapes, escaped);
         escaped += hwy::PopCount(full);
       }
       for (size_t k = 0; k < width; ++k)
@@ -155,6 +159,32 @@ inline void unpack_bits_of(unsigned width, const uint8_t* packed, size_t count, 
   });
 }
 
+inline size_t partition(unsigned width, const uint8_t* in, size_t count, uint8_t* flags, uint8_t* lows,
+                        uint8_t* highs) {
+  const ByteVector limit = hn::Set(d8, static_cast<uint8_t>(1 << width));
+  size_t passed = 0;
+  for (size_t i = 0; i < count; i += vector_bytes) {
+    const ByteVector v = get_before(in, i, count);
+    const uint64_t high = bits_of(d8, hn::Eq(hn::Min(v, limit), limit));
+    store(high, flags + i / 8);
+    compress(v, ~high, lows + i - passed);
+    compress(hn::Sub(v, limit), high, highs + passed);
+    passed += hwy::PopCount(high);
+  }
+  return passed;
+}
+
+inline void merge(unsigned width, const uint8_t* flags, Bytes lows, Bytes highs, size_t count, uint8_t* out) {
+  const ByteVector limit = hn::Set(d8, static_cast<uint8_t>(1 << width));
+  size_t passed = 0;
+  for (size_t i = 0; i < count; i += vector_bytes) {
+    const uint64_t high = load<uint64_t>(flags + i / 8) & low_bits(vector_bytes);
+    const ByteVector large = hn::Add(expand(high, highs, passed), limit);
+    put(d8, hn::IfThenElse(mask_of(high), large, expand(~high, lows, i - passed)), out, i);
+    passed += hwy::PopCount(high);
+  }
+}
+
 template <int distance>
 HWY_INLINE hn::Vec<WordTag> swap_bits(hn::Vec<WordTag> words, uint64_t lower) {
   const auto differing = hn::And(hn::Xor(words, hn::ShiftRight<distance>(words)), hn::Set(d64, lower));
@@ -168,38 +198,53 @@ HWY_INLINE hn::Vec<WordTag> transpose_bits(hn::Vec<WordTag> words) {
   return swap_bits<28>(words, 0x0000'0000'f0f0'f0f0);
 }
 
-inline size_t pack_groups(const uint8_t* in, size_t count, uint8_t* widths, uint8_t* packed) {
+/// Given which planes the groups use, those below each group's top one.
+constexpr uint64_t below_top(uint64_t used) { return (used >> 1) & 0x7f7f'7f7f'7f7f'7f7f; }
+
+inline GroupSizes pack_groups(const uint8_t* in, size_t count, uint8_t* widths, uint8_t* tops, uint8_t* lower) {
   const hn::Rebind<uint8_t, WordTag> width_tag;
-  size_t size = 0;
+  GroupSizes sizes;
   for (size_t i = 0; i < count; i += vector_bytes) {
     const auto planes = transpose_bits(hn::BitCast(d64, get_before(in, i, count)));
-    auto used = hn::Or(planes, hn::ShiftRight<8>(planes));
-    used = hn::Or(used, hn::ShiftRight<16>(used));
-    used = hn::Or(used, hn::ShiftRight<32>(used));
-    const ByteVector kept = hn::Min(hn::BitCast(d8, used), hn::Set(d8, 1));
+    auto smeared = hn::Or(planes, hn::ShiftRight<8>(planes));
+    smeared = hn::Or(smeared, hn::ShiftRight<16>(smeared));
+    smeared = hn::Or(smeared, hn::ShiftRight<32>(smeared));
+    const ByteVector kept = hn::Min(hn::BitCast(d8, smeared), hn::Set(d8, 1));
     put(width_tag, cut(width_tag, hn::SumsOf8(kept)), widths, i / 8);
-    const uint64_t bits = bits_of(d8, hn::Ne(kept, hn::Zero(d8)));
-    compress(hn::BitCast(d8, planes), bits, packed + size);
-    size += hwy::PopCount(bits);
+    const uint64_t used = bits_of(d8, hn::Ne(kept, hn::Zero(d8)));
+    const uint64_t below = below_top(used);
+    compress(hn::BitCast(d8, planes), used ^ below, tops + sizes.tops);
+    compress(hn::BitCast(d8, planes), below, lower + sizes.lower);
+    sizes.tops += hwy::PopCount(used ^ below);
+    sizes.lower += hwy::PopCount(below);
   }
-  return size;
+  return sizes;
 }
 
-inline size_t unpack_groups(const uint8_t* widths, Bytes packed, size_t count, uint8_t* out) {
-  const ByteVector group = hn::ShiftRight<3>(hn::Iota(d8, 0));
-  const ByteVector plane = hn::And(hn::Iota(d8, 0), hn::Set(d8, 7));
-  size_t size = 0;
-  const auto unpack = [&](size_t i, uint64_t their_widths) HWY_ATTR {
-    const ByteVector width = hn::TableLookupBytes(hn::BitCast(d8, hn::Set(d64, their_widths)), group);
-    const uint64_t bits = bits_of(d8, hn::Lt(plane, width));
-    const ByteVector planes = expand(d8, bits, packed.data() + std::min(size, packed.size()));
+inline GroupSizes measure_groups(Bytes widths) {
+  auto sums = hn::Zero(d64);
+  size_t tops = 0;
+  for (size_t i = 0; i < widths.size(); i += vector_bytes) {
+    const ByteVector v = get_before(widths.data(), i, widths.size());
+    sums = hn::Add(sums, hn::SumsOf8(v));
+    tops += hn::CountTrue(d8, hn::Ne(v, hn::Zero(d8)));
+  }
+  return {tops, hn::GetLane(hn::SumOfLanes(d64, sums)) - tops};
+}
+
+inline void unpack_groups(const uint8_t* widths, Bytes tops, Bytes lower, size_t count, uint8_t* out) {
+  const ByteVector group = hn::ShiftRight<3>(iota(d8));
+  const ByteVector ordinal = hn::Add(hn::And(iota(d8), hn::Set(d8, 7)), hn::Set(d8, 1));
+  GroupSizes read;
+  for (size_t i = 0; i < count; i += vector_bytes) {
+    const ByteVector width = hn::TableLookupBytes(hn::BitCast(d8, hn::Set(d64, load<uint64_t>(widths + i / 8))), group);
+    const uint64_t top = bits_of(d8, hn::Eq(ordinal, width));
+    const uint64_t below = bits_of(d8, hn::Lt(ordinal, width));
+    const ByteVector planes = hn::Or(expand(top, tops, read.tops), expand(below, lower, read.lower));
     put(d64, transpose_bits(hn::BitCast(d64, planes)), out + i);
-    size += hwy::PopCount(bits);
-  };
-  size_t i = 0;
-  for (; i + vector_bytes <= count; i += vector_bytes) unpack(i, load<uint64_t>(widths + i / 8));
-  if (i < count) unpack(i, load<uint64_t>(widths + i / 8) & low_bits((count - i + 7) / 8 * 8));
-  return size;
+    read.tops += hwy::PopCount(top);
+    read.lower += hwy::PopCount(below);
+  }
 }
 
 }  // namespace tensorstash::filters::HWY_NAMESPACE

@@ -30,7 +30,10 @@ const Kernels* target_kernels() {
       pack_bits_of,
       count_escapes,
       unpack_bits_of,
+      partition,
+      merge,
       pack_groups,
+      measure_groups,
       unpack_groups};
   return &all;
 }

@@ -16,6 +16,11 @@ struct Patches {
   }
 };
 
+struct GroupSizes {
+  size_t tops = 0;
+  size_t lower = 0;
+};
+
 /// Kernels for one lane size. Those that decode write exactly `count` values; the others may overrun by a vector.
 struct LaneKernels {
   /// For narrow and scaled maps.
@@ -49,9 +54,14 @@ struct Kernels {
   size_t (*count_escapes)(unsigned width, const uint8_t* packed, size_t count);
   void (*unpack_bits)(unsigned width, const uint8_t* packed, size_t count, Bytes escapes, uint8_t* out);
 
-  /// Both return the packed size, which for damaged widths may exceed `packed`.
-  size_t (*pack_groups)(const uint8_t* in, size_t count, uint8_t* widths, uint8_t* packed);
-  size_t (*unpack_groups)(const uint8_t* widths, Bytes packed, size_t count, uint8_t* out);
+  /// Parts values into those of `width` bits and the rest, with a flag for each. Returns the count of the rest.
+  size_t (*partition)(unsigned width, const uint8_t* in, size_t count, uint8_t* flags, uint8_t* lows, uint8_t* highs);
+  void (*merge)(unsigned width, const uint8_t* flags, Bytes lows, Bytes highs, size_t count, uint8_t* out);
+
+  /// Gives each group of eight values a width, and that many bit planes of a byte each. The top ones are kept apart.
+  GroupSizes (*pack_groups)(const uint8_t* in, size_t count, uint8_t* widths, uint8_t* tops, uint8_t* lower);
+  GroupSizes (*measure_groups)(Bytes widths);
+  void (*unpack_groups)(const uint8_t* widths, Bytes tops, Bytes lower, size_t count, uint8_t* out);
 
   const LaneKernels& lanes(size_t lane_bytes) const { return by_size[std::countr_zero(lane_bytes)]; }
 };

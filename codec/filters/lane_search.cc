@@ -27,8 +27,11 @@ double entropy_bytes(Bytes bytes, size_t looked_at) {
 /// The samples' lanes under one map, back to back, and trials on them.
 class LaneSearch {
  public:
-  LaneSearch(const ValueMap& map, std::span<const Sample> samples, const Prices& prices)
-      : prices_(prices), lane_kernels_(kernels_.lanes(map.lane_bytes)), lane_bytes_(map.lane_bytes) {
+  LaneSearch(const ValueMap& map, std::span<const Sample> samples, const Priorities& priorities)
+      : speed_weight_(priorities.speed_weight),
+        codec_(priorities.codec),
+        lane_kernels_(kernels_.lanes(map.lane_bytes)),
+        lane_bytes_(map.lane_bytes) {
     size_t most = 0;
     for (const Sample& sample : samples) most += value_count(sample.part);
     pitch_ = padded(most);
@@ -65,23 +68,60 @@ class LaneSearch {
       }
       // Rising values have no sign to fold.
       Trial unfolded = estimate({best.prediction.planar, best.prediction.deltas, Fold::none});
-      if (unfolded.cost < 0.9 * best.cost) best = std::move(unfolded);
+      if (unfolded.cost <= best.cost && unfolded.planes < best.planes) best = std::move(unfolded);
     }
-    choose_chains(best.prediction);
+    const double side_cost = choice_.cost;
+    const Prices prices = prices_at(best.size);
+    choose_chains(best.prediction, prices);
+    if (codec_ != Codec::none && lane_bytes_ > 1 && choice_.plan.map.kind != ValueMap::Kind::identity) {
+      const std::optional<double> cost =
+          codec_cost(streams_in(region(0), lane_bytes_), prices, choice_.cost - side_cost);
+      if (cost && side_cost + *cost < choice_.cost) {
+        choice_.plan = {.map = choice_.plan.map, .lane_codec = codec_};
+        choice_.cost = side_cost + *cost;
+      }
+    }
     return std::move(choice_);
   }
 
  private:
   struct Trial {
     Prediction prediction;
+    double size;
+    /// With the price of undoing the prediction.
     double cost;
+    /// The bit planes that groups keep. Unlike entropy, this tells whether a fold makes values small.
+    size_t planes;
   };
+
+  /// The prices if the lanes take `size` bytes. A read also spends time on each record, and on moving its bytes.
+  Prices prices_at(double size) const {
+    const auto parts = static_cast<double>(parts_.size());
+    const auto raw = static_cast<double>(count_ * choice_.plan.map.value_bytes);
+    return {codec_, speed_weight_ * (size + 16 * parts + raw / 200) / (size / 16 + 60 * parts + raw / 16)};
+  }
+
+  double price_of(const Prediction& prediction, const Prices& prices) const {
+    // Wider lanes are folded as their planes are joined, at no cost.
+    const bool folds = lane_bytes_ == 1 && prediction.fold != Fold::none;
+    double passes = (prediction.planar ? 2 : 0) + (folds ? 0.5 : 0);
+    for (const size_t axes : prediction.deltas) passes += span_of(parts_[0], axes) * lane_bytes_ < 64 ? 2.5 : 1;
+    return passes * prices.pass(static_cast<double>(count_ * lane_bytes_), static_cast<double>(parts_.size()));
+  }
 
   uint8_t* region(size_t index) { return memory_.data() + index * lane_bytes_ * pitch_; }
   Bytes plane(size_t k) { return {region(3) + k * pitch_, count_}; }
 
-  /// Fills the byte planes, and returns the price of undoing the prediction.
-  double split(const Prediction& prediction) {
+  /// Each part's share of what lies at `start`.
+  std::vector<Bytes> streams_in(const uint8_t* start, size_t bytes_per_value) const {
+    std::vector<Bytes> streams;
+    ByteReader in({start, count_ * bytes_per_value});
+    for (const Part& part : parts_) streams.push_back(in.take(value_count(part) * bytes_per_value));
+    return streams;
+  }
+
+  /// Fills the byte planes.
+  void split(const Prediction& prediction) {
     size_t done = 0;
     for (const Part& part : parts_) {
       const uint8_t* lanes = region(0) + done * lane_bytes_;
@@ -89,25 +129,25 @@ class LaneSearch {
       lane_kernels_.split(prediction.fold, lanes, value_count(part), region(3) + done, pitch_);
       done += value_count(part);
     }
-    const size_t passes =
-        2 * prediction.deltas.size() + (prediction.planar ? 1 : 0) + (prediction.fold != Fold::none ? 1 : 0);
-    const size_t free_passes = lane_bytes_ > 1 && prediction.fold != Fold::none ? 1 : 0;
-    return static_cast<double>(passes - free_passes) *
-           prices_.pass(static_cast<double>(count_ * lane_bytes_), static_cast<double>(parts_.size()));
   }
 
   /// A quick stand-in for the cost of the best chains: for each plane, the better of tiers and groups.
   Trial estimate(const Prediction& prediction) {
-    double cost = split(prediction);
+    split(prediction);
+    double size = 0;
+    size_t planes = 0;
     const auto count = static_cast<double>(count_);
     for (size_t k = 0; k < lane_bytes_; ++k) {
-      const size_t packed = kernels_.pack_groups(plane(k).data(), count_, region(1), region(2));
-      if (packed == 0) continue;
-      const double grouped = static_cast<double>(packed) + 1.1 * entropy_bytes({region(1), (count_ + 7) / 8}, 512);
+      uint8_t* widths = region(1);
+      const GroupSizes sizes = kernels_.pack_groups(plane(k).data(), count_, widths, widths + pitch_ / 2, region(2));
+      if (sizes.tops == 0) continue;
+      planes += sizes.lower + sizes.tops;
+      const double grouped = static_cast<double>(sizes.lower) + 0.85 * static_cast<double>(sizes.tops) +
+                             entropy_bytes({widths, (count_ + 7) / 8}, 512);
       const double tiered = 1.03 * entropy_bytes(plane(k), 2048);
-      cost += std::min({count, grouped, prices_.codec == Codec::zstd ? tiered : std::max(tiered, count / 8)});
+      size += std::min({count, grouped, codec_ == Codec::zstd ? tiered : std::max(tiered, count / 8)});
     }
-    return {prediction, cost};
+    return {prediction, size, size + price_of(prediction, prices_at(size)), planes};
   }
 
   void consider(const Prediction& prediction, Trial& best) {
@@ -131,21 +171,20 @@ class LaneSearch {
     return best;
   }
 
-  void choose_chains(const Prediction& prediction) {
+  void choose_chains(const Prediction& prediction, const Prices& prices) {
     choice_.plan.prediction = prediction;
-    choice_.cost += split(prediction);
+    choice_.cost += price_of(prediction, prices);
+    split(prediction);
     for (size_t k = 0; k < lane_bytes_; ++k) {
-      std::vector<Bytes> streams;
-      ByteReader in(plane(k));
-      for (const Part& part : parts_) streams.push_back(in.take(value_count(part)));
-      ChainChoice found = search_chain(streams, prices_);
+      ChainChoice found = search_chain(streams_in(plane(k).data(), 1), prices);
       choice_.plan.chains.push_back(std::move(found.chain));
-      choice_.cost += found.cost + (lane_bytes_ > 1 ? prices_.pass(static_cast<double>(count_), 0) : 0);
+      choice_.cost += found.cost + (lane_bytes_ > 1 ? prices.pass(static_cast<double>(count_), 0) : 0);
     }
   }
 
   const Kernels& kernels_ = kernels();
-  const Prices& prices_;
+  double speed_weight_;
+  Codec codec_;
   const LaneKernels& lane_kernels_;
   size_t lane_bytes_;
   size_t pitch_ = 0;
@@ -158,9 +197,9 @@ class LaneSearch {
 
 }  // namespace
 
-std::optional<PlanChoice> search_plan(const ValueMap& map, std::span<const Sample> samples, const Prices& prices,
-                                      const Prediction* hint) {
-  LaneSearch search(map, samples, prices);
+std::optional<PlanChoice> search_plan(const ValueMap& map, std::span<const Sample> samples,
+                                      const Priorities& priorities, const Prediction* hint) {
+  LaneSearch search(map, samples, priorities);
   if (2 * search.parts_taken() < samples.size()) return std::nullopt;
   return std::move(search).run(hint);
 }

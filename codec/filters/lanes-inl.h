@@ -88,10 +88,10 @@ void undelta_near(size_t stride, const uint8_t* in, size_t count, uint8_t* out) 
     if (distance << rounds < size) return undelta_near<Lane, rounds + 1>(stride, in, count, out);
   }
   std::array<hn::Vec<PermuteTag>, rounds> earlier;
-  auto phase = hn::Iota(bytes, 0);
+  auto phase = iota(bytes);
   for (size_t round = rounds; round-- > 0;) {
     const auto reach = hn::Set(bytes, static_cast<uint8_t>(distance << round));
-    earlier[round] = hn::Sub(hn::Iota(bytes, 0), reach);
+    earlier[round] = hn::Sub(iota(bytes), reach);
     phase = hn::Min(phase, hn::Sub(phase, reach));
   }
   const auto carried = hn::Add(phase, hn::Set(bytes, static_cast<uint8_t>(size - distance)));

@@ -107,13 +107,38 @@ bool index_own_table(const ValueMap& map, const Part& part, const uint8_t* data,
   return true;
 }
 
+bool write_lanes(const Kernels& kernels, const Plan& plan, const Part& part, const uint8_t* data, Buffer& out) {
+  const size_t count = value_count(part);
+  const size_t lane_bytes = plan.map.lane_bytes;
+  const size_t pitch = padded(count);
+  uint8_t* const first = thread_scratch().take(2 * lane_bytes * pitch + chain_scratch_bytes(count));
+  uint8_t* const second = first + lane_bytes * pitch;
+  const uint8_t* lanes = map_values(kernels, plan.map, part, data, second, out);
+  if (lanes == nullptr) return false;
+  if (plan.lane_codec != Codec::none) {
+    put_compressed(plan.lane_codec, {lanes, count * lane_bytes}, out);
+    return true;
+  }
+  lanes = predict(kernels.lanes(lane_bytes), plan.prediction, part, lanes, {first, second});
+  if (lane_bytes > 1 || plan.prediction.fold != Fold::none) {
+    uint8_t* planes = lanes == first ? second : first;
+    kernels.lanes(lane_bytes).split(plan.prediction.fold, lanes, count, planes, pitch);
+    lanes = planes;
+  }
+  for (size_t k = 0; k < lane_bytes; ++k) {
+    encode_chain(kernels, plan.chains[k].data(), {lanes + k * pitch, count}, out, second + lane_bytes * pitch);
+  }
+  return true;
+}
+
 /// Reads the lanes and undoes their prediction. `target` takes the result if it is given, and scratch if not.
 const uint8_t* read_lanes(const Kernels& kernels, const Plan& plan, const Part& part, ByteReader& in, uint8_t* target) {
   const size_t count = value_count(part);
   const size_t lane_bytes = plan.map.lane_bytes;
   const size_t pitch = padded(count);
-  uint8_t* const first = thread_scratch().take(2 * lane_bytes * pitch);
+  uint8_t* const first = thread_scratch().take(2 * lane_bytes * pitch + chain_scratch_bytes(count));
   uint8_t* const second = first + lane_bytes * pitch;
+  if (plan.lane_codec != Codec::none) return take_compressed(plan.lane_codec, in, {first, count * lane_bytes});
   std::array<const uint8_t*, lane_bytes_max> byte_planes;
   for (size_t k = 0; k < lane_bytes; ++k) {
     byte_planes[k] = decode_chain(kernels, plan.chains[k].data(), count, in, first + k * pitch, second);
@@ -151,8 +176,7 @@ const uint8_t* map_values(const Kernels& kernels, const ValueMap& map, const Par
   const size_t count = value_count(part);
   Patches& patches = thread_scratch().patches;
   patches.positions.clear();
-  // A part with many values that a table lacks is better off with its own.
-  patches.most = map.has_patches() ? count / (map.kind == table ? 64 : 8) + std::min<size_t>(count / 2, 32) : 0;
+  patches.most = map.patches_max(count);
   bool mapped = false;
   if (map.kind == own_table) {
     mapped = index_own_table(map, part, data, lanes, out);
@@ -186,25 +210,8 @@ using namespace filters;
 
 bool apply_plan(const Plan& plan, const Part& part, const uint8_t* data, Buffer& out) {
   if (!suits(plan, part)) return false;
-  const Kernels& vector = kernels();
-  const size_t count = value_count(part);
-  const size_t lane_bytes = plan.map.lane_bytes;
-  const size_t pitch = padded(count);
-  uint8_t* const first = thread_scratch().take(2 * lane_bytes * pitch + chain_scratch_bytes(count));
-  uint8_t* const second = first + lane_bytes * pitch;
   const size_t start = out.size();
-
-  const uint8_t* lanes = map_values(vector, plan.map, part, data, second, out);
-  if (lanes == nullptr) return false;
-  lanes = predict(vector.lanes(lane_bytes), plan.prediction, part, lanes, {first, second});
-  if (lane_bytes > 1 || plan.prediction.fold != Fold::none) {
-    uint8_t* planes = lanes == first ? second : first;
-    vector.lanes(lane_bytes).split(plan.prediction.fold, lanes, count, planes, pitch);
-    lanes = planes;
-  }
-  for (size_t k = 0; k < lane_bytes; ++k) {
-    encode_chain(vector, plan.chains[k].data(), {lanes + k * pitch, count}, out, second + lane_bytes * pitch);
-  }
+  if (!write_lanes(kernels(), plan, part, data, out)) return false;
   if (out.size() - start < part.size_bytes) return true;
   out.resize(start);
   return false;

@@ -61,51 +61,67 @@ ValueMap read_map(ByteReader& in) {
   return map;
 }
 
-void write_step(const Step& step, Buffer& out) {
-  put_byte(step.kind, out);
-  if (step.kind == StepKind::tier) put_byte(step.width, out);
-  if (step.kind != StepKind::rank) return;
-  size_t leading = step.symbols.size() - 1;
-  while (leading > 0 && step.symbols[leading - 1] < step.symbols[leading]) --leading;
-  out.put_sized({step.symbols.data(), leading});
+Prediction read_prediction(ByteReader& in) {
+  const bool planar = take_byte(in, true, "the planar flag");
+  const Fold fold = take_byte(in, Fold::rotate, "a fold");
+  const Bytes deltas = in.take(in.varint(Prediction::deltas_max, "the number of deltas"));
+  return {planar, {deltas.begin(), deltas.end()}, fold};
 }
 
-Step read_step(ByteReader& in) {
-  Step step{take_byte(in, StepKind::zstd, "a byte filter")};
-  if (step.kind == StepKind::rank) return Step::ranking(in.take(in.varint(255, "the number of ranked bytes")));
-  if (step.kind == StepKind::tier) {
-    step.width = take_byte<uint8_t>(in, 7, "a tier's width");
-    if (step.width == 0) fail(Code::data_loss, "a tier's width cannot be 0");
+void write_chain(const Chain& chain, bool is_side, Buffer& out) {
+  if (chain.empty()) put_byte(StepKind::raw, out);
+  for (const Step& step : chain) {
+    put_byte(step.kind, out);
+    if (step.has_width()) put_byte(step.width, out);
+    if (step.has_side() && !is_side) write_chain(step.side, true, out);
+    if (step.kind != StepKind::rank) continue;
+    size_t leading = step.symbols.size() - 1;
+    while (leading > 0 && step.symbols[leading - 1] < step.symbols[leading]) --leading;
+    out.put_sized({step.symbols.data(), leading});
   }
-  return step;
+}
+
+Chain read_chain(ByteReader& in, bool is_side) {
+  Chain chain;
+  while (chain.empty() || !chain.back().is_last()) {
+    if (chain.size() == steps_max) fail(Code::data_loss, "a chain of filters has more than {} steps", steps_max);
+    Step& step = chain.emplace_back(Step{take_byte(in, StepKind::zstd, "a byte filter")});
+    if (step.has_width()) {
+      step.width = take_byte<uint8_t>(in, 7, "a filter's width");
+      if (step.width == 0) fail(Code::data_loss, "a filter's width cannot be 0");
+    }
+    if (step.has_side() && !is_side) step.side = read_chain(in, true);
+    if (step.kind == StepKind::rank) step = Step::ranking(in.take(in.varint(255, "the number of ranked bytes")));
+  }
+  if (is_side && chain[0].kind == StepKind::raw) chain.clear();
+  return chain;
+}
+
+bool uses(const Chain& chain, StepKind kind) {
+  return std::ranges::any_of(chain, [&](const Step& step) { return step.kind == kind || uses(step.side, kind); });
 }
 
 }  // namespace
 
 void serialize_plan(const Plan& plan, Buffer& out) {
   write_map(plan.map, out);
+  put_byte(plan.lane_codec, out);
+  if (plan.lane_codec != Codec::none) return;
   put_byte(plan.prediction.planar, out);
   put_byte(plan.prediction.fold, out);
   out.put_sized(plan.prediction.deltas);
-  for (const Chain& chain : plan.chains) {
-    for (const Step& step : chain) write_step(step, out);
-  }
+  for (const Chain& chain : plan.chains) write_chain(chain, false, out);
 }
 
 std::shared_ptr<const Plan> parse_plan(Bytes bytes) {
   ByteReader in(bytes);
   auto plan = std::make_shared<Plan>();
   plan->map = read_map(in);
-  plan->prediction.planar = take_byte(in, true, "the planar flag");
-  plan->prediction.fold = take_byte(in, Fold::rotate, "a fold");
-  const Bytes deltas = in.take(in.varint(Prediction::deltas_max, "the number of deltas"));
-  plan->prediction.deltas.assign(deltas.begin(), deltas.end());
-  plan->chains.resize(plan->map.lane_bytes);
-  for (Chain& chain : plan->chains) {
-    while (chain.empty() || !chain.back().is_last()) {
-      if (chain.size() == steps_max) fail(Code::data_loss, "a chain of filters has more than {} steps", steps_max);
-      chain.push_back(read_step(in));
-    }
+  // Without a map, whole lanes through a codec are what a part with no plan gets.
+  plan->lane_codec = take_byte(in, plan->map.kind == MapKind::identity ? Codec::none : Codec::zstd, "the lanes' codec");
+  if (plan->lane_codec == Codec::none) {
+    plan->prediction = read_prediction(in);
+    while (plan->chains.size() < plan->map.lane_bytes) plan->chains.push_back(read_chain(in, false));
   }
   in.expect_end("a list of filters");
   return plan;
@@ -117,18 +133,16 @@ std::string describe_plan(const Plan& plan) {
   const auto add = [&](bool used, const char* name) {
     if (used) text.append(text.empty() ? "" : "+").append(name);
   };
-  const auto uses = [&](StepKind kind) {
-    return std::ranges::any_of(
-        plan.chains, [&](const Chain& chain) { return std::ranges::find(chain, kind, &Step::kind) != chain.end(); });
+  const auto any = [&](auto... kinds) {
+    return std::ranges::any_of(plan.chains, [&](const Chain& chain) { return (uses(chain, kinds) || ...); });
   };
   add(plan.prediction.planar, "planar");
   add(!plan.prediction.deltas.empty(), "delta");
   add(plan.chains.size() > 1, "byteplanes");
-  add(uses(StepKind::trim), "trim");
-  add(uses(StepKind::rank), "rank");
-  add(uses(StepKind::tier) || uses(StepKind::groups) || uses(StepKind::bits), "bitpack");
-  add(uses(StepKind::snappy), "snappy");
-  add(uses(StepKind::zstd), "zstd");
+  add(any(StepKind::trim), "trim");
+  add(any(StepKind::tier, StepKind::bucket, StepKind::groups, StepKind::bits), "bitpack");
+  add(any(StepKind::snappy) || plan.lane_codec == Codec::snappy, "snappy");
+  add(any(StepKind::zstd) || plan.lane_codec == Codec::zstd, "zstd");
   return text.empty() ? "raw" : text;
 }
 

@@ -1,19 +1,28 @@
 #include "codec/filters/review.h"
 
+#include <cmath>
+
 #include "codec/filters/table.h"
+#include "codec/limits.h"
 
 namespace tensorstash::filters {
 namespace {
 
-/// Bytes that a nanosecond of decoding is worth: by default, and where size is all that counts.
-constexpr double usual_price = 0.3;
-constexpr double thrifty_price = 0.004;
+/// The weight of speed: by default, and where size is nearly all that counts.
+constexpr double usual_weight = 0.14;
+constexpr double thrifty_weight = 0.003;
 
 bool takes_all(const PlanChoice& choice) { return std::ranges::find(choice.taken, false) == choice.taken.end(); }
 
 ValueMap identity_for(DType dtype) {
   const auto size = static_cast<uint8_t>(value_bytes(dtype));
   return {ValueMap::Kind::identity, size, size};
+}
+
+size_t raw_bytes(std::span<const Sample> samples) {
+  size_t raw = 0;
+  for (const Sample& sample : samples) raw += sample.part.size_bytes;
+  return raw;
 }
 
 /// Cost for each raw byte taken.
@@ -23,7 +32,7 @@ double rate_of(const PlanChoice& choice, std::span<const Sample> samples) {
   return choice.cost / static_cast<double>(raw);
 }
 
-Proposal propose_at(const Prices& prices, const Evidence& evidence, const ValueMap* previous_table) {
+Proposal propose_at(const Priorities& priorities, const Evidence& evidence, const ValueMap* previous_table) {
   const std::span<const Sample> samples = evidence.samples;
   const ValueMap identity = identity_for(samples[0].part.dtype);
   std::vector<PlanChoice> choices;
@@ -31,7 +40,8 @@ Proposal propose_at(const Prices& prices, const Evidence& evidence, const ValueM
   std::optional<Prediction> settled;
   const auto search = [&](const std::optional<ValueMap>& map, bool is_fallback) {
     if (!map) return false;
-    std::optional<PlanChoice> choice = search_plan(*map, samples, prices, is_fallback && settled ? &*settled : nullptr);
+    std::optional<PlanChoice> choice =
+        search_plan(*map, samples, priorities, is_fallback && settled ? &*settled : nullptr);
     if (!choice) return false;
     if (map->table) choice->cost += static_cast<double>(map->table->table().total_size());
     if (takes_all(*choice) && map->lane_bytes < map->value_bytes) settled = choice->plan.prediction;
@@ -72,10 +82,18 @@ Proposal propose_at(const Prices& prices, const Evidence& evidence, const ValueM
 Plans shuffled(DType dtype, Codec codec) {
   const ValueMap map = identity_for(dtype);
   const Chain chain = {Step{codec == Codec::zstd ? Step::Kind::zstd : Step::Kind::snappy}};
-  return {std::make_shared<Plan>(Plan{map, {}, std::vector(map.lane_bytes, chain)})};
+  return {std::make_shared<Plan>(Plan{.map = map, .chains = std::vector(map.lane_bytes, chain)})};
 }
 
 }  // namespace
+
+std::vector<Sample> trial_samples(const Evidence& evidence) {
+  std::vector<Sample> samples(evidence.samples.begin(), evidence.samples.end());
+  Sample run = evidence.whole[0];
+  run.part.size_bytes = std::min(run.part.size_bytes, 64 * limits::KiB);
+  if (run.part.size_bytes > samples.back().part.size_bytes) samples.push_back(run);
+  return samples;
+}
 
 size_t stored_bytes(const Plans& plans, std::span<const Sample> samples, Codec codec) {
   size_t total = 0;
@@ -93,32 +111,37 @@ size_t stored_bytes(const Plans& plans, std::span<const Sample> samples, Codec c
 }
 
 Proposal propose_plans(const Evidence& evidence, Codec codec, const ValueMap* table) {
-  const auto size_of = [&](const Plans& plans) {
-    return static_cast<double>(stored_bytes(plans, evidence.samples, codec));
+  Proposal best = propose_at({codec, codec == Codec::zstd ? thrifty_weight : usual_weight}, evidence, table);
+  const Plans planes = shuffled(evidence.samples[0].part.dtype, codec);
+  const auto size_of = [&](const Plans& plans, std::span<const Sample> samples) {
+    return static_cast<double>(stored_bytes(plans, samples, codec));
   };
-  Proposal best = propose_at({codec, codec == Codec::zstd ? thrifty_price : usual_price}, evidence, table);
-  double size = size_of(best.plans);
-  const double plain = size_of({});
-  if (codec != Codec::none) {
-    // Speed may cost bytes only for as long as the result stays ahead of the simple ways.
-    Plans planes = shuffled(evidence.samples[0].part.dtype, codec);
-    const double planes_size = planes[0]->chains.size() > 1 ? size_of(planes) : plain;
-    const auto take_if_smaller = [&](Proposal other) {
-      if (const double other_size = size_of(other.plans); other_size < 0.99 * size) {
-        best = std::move(other);
-        size = other_size;
-      }
-    };
-    const double simple = std::min(plain, planes_size);
-    if (codec == Codec::snappy && size > 0.97 * simple)
-      take_if_smaller(propose_at({codec, thrifty_price}, evidence, table));
-    if (size > planes_size) take_if_smaller({std::move(planes)});
+  const auto simplest_size = [&](std::span<const Sample> samples) {
+    const bool has_planes = codec != Codec::none && planes[0]->chains.size() > 1;
+    return std::min(size_of({}, samples), has_planes ? size_of(planes, samples) : HUGE_VAL);
+  };
+  // The codec is slow to try, so a clear win on a few samples is enough.
+  const std::vector<Sample> samples = trial_samples(evidence);
+  std::span<const Sample> few = std::span(samples).last(1);
+  while (few.size() < samples.size() && raw_bytes(few) < 32 * limits::KiB)
+    few = std::span(samples).last(few.size() + 1);
+  if (size_of(best.plans, few) < 0.92 * simplest_size(few)) return best;
+
+  double size = size_of(best.plans, samples);
+  const auto take_if_smaller = [&](Proposal other) {
+    if (const double other_size = size_of(other.plans, samples); other_size < 0.99 * size) {
+      best = std::move(other);
+      size = other_size;
+    }
+  };
+  // Speed may cost bytes only for as long as the result stays ahead of the simple ways.
+  if (codec != Codec::none && size > 0.97 * simplest_size(samples)) {
+    take_if_smaller(propose_at({codec, thrifty_weight}, {samples, evidence.whole}, table));
+    take_if_smaller({planes});
   }
-  size_t raw = 0;
-  for (const Sample& sample : evidence.samples) raw += sample.part.size_bytes;
-  // Filters decode faster than any codec, so they may be a little larger than snappy.
-  const double allowed = std::min(plain * (codec == Codec::snappy ? 1.01 : 1), 0.995 * static_cast<double>(raw));
-  return size < allowed ? best : Proposal();
+  // Filters decode faster than snappy, so they may be a little larger.
+  const double plain = size_of({}, samples) * (codec == Codec::snappy ? 1.01 : 1);
+  return size < std::min(plain, 0.995 * static_cast<double>(raw_bytes(samples))) ? best : Proposal();
 }
 
 }  // namespace tensorstash::filters

@@ -16,6 +16,9 @@ struct Proposal {
 /// Searches for the best plan with each map that suits the evidence. `table` is the full table in use, if any.
 Proposal propose_plans(const Evidence& evidence, Codec codec, const ValueMap* table);
 
+/// The samples, and an uncropped run as long as snappy's reach, which shows repeats that crops would hide.
+std::vector<Sample> trial_samples(const Evidence& evidence);
+
 /// What the samples take under `plans`, and under `codec` where none applies.
 size_t stored_bytes(const Plans& plans, std::span<const Sample> samples, Codec codec);
 

@@ -6,6 +6,7 @@ namespace tensorstash::filters {
 namespace {
 
 constexpr size_t parts_max = 256;
+constexpr size_t crops_held = 8;
 /// With fewer, the first row, which has none above it, would hide what a delta gains.
 constexpr size_t band_rows_min = 4;
 
@@ -20,7 +21,7 @@ double SamplePool::fullness() const { return share(values_, entries_.size()); }
 SamplePool::Entry SamplePool::crop(const Sample& sample) {
   const Part& part = sample.part;
   Entry entry{part, {part.shape.begin(), part.shape.end()}};
-  const size_t wanted = capacity_ / 4 * value_bytes(part.dtype);
+  const size_t wanted = capacity_ / crops_held * value_bytes(part.dtype);
   if (part.size_bytes <= wanted) {
     entry.data.put({sample.data, part.size_bytes});
     return entry;
@@ -29,7 +30,10 @@ SamplePool::Entry SamplePool::crop(const Sample& sample) {
   const uint64_t place = (++crops_ * 40503) % 65536;
   // Rows are the steps along the first axis that is too long to be channels; a slab is all of them.
   size_t axis = part.shape.size();
-  while (axis > 1 && extent_of(part, axis) <= Table::channels_max) --axis;
+  const auto has_rows = [&] {
+    return extent_of(part, axis) > Table::channels_max && span_of(part, axis - 1) * band_rows_min <= value_count(part);
+  };
+  while (axis > 1 && !has_rows()) --axis;
   const size_t rows = extent_of(part, axis);
   const size_t row_bytes = span_of(part, std::max<size_t>(axis, 1) - 1) * value_bytes(part.dtype);
   const size_t slab_bytes = rows * row_bytes;
@@ -51,8 +55,8 @@ SamplePool::Entry SamplePool::crop(const Sample& sample) {
 }
 
 void SamplePool::feed(std::span<const Sample> parts) {
-  const double wanted = std::max(1 - fullness(), 0.2);
-  const double each = share(std::min(value_count(parts[0].part), capacity_ / 4), 1);
+  const double wanted = std::max(0.5 - fullness(), 0.2);
+  const double each = share(std::min(value_count(parts[0].part), capacity_ / crops_held), 1);
   const size_t step = std::max<size_t>(static_cast<size_t>(static_cast<double>(parts.size()) * each / wanted), 1);
   size_t values = 0;
   for (size_t i = 0; i * step < parts.size() && share(values, i) < wanted; ++i) {
@@ -65,6 +69,11 @@ void SamplePool::feed(std::span<const Sample> parts) {
     values_ -= value_count(entries_.front().part);
     entries_.pop_front();
   }
+}
+
+void SamplePool::clear() {
+  entries_.clear();
+  values_ = 0;
 }
 
 std::vector<Sample> SamplePool::samples() const {

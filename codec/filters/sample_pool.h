@@ -11,8 +11,9 @@ class SamplePool {
  public:
   explicit SamplePool(size_t capacity_values) : capacity_(capacity_values) {}
 
-  /// Takes a few of `parts`, in place of the oldest quarter of the pool once it is full.
+  /// Takes a few of `parts`, more while the pool is nearly empty, and drops the oldest once it is full.
   void feed(std::span<const Sample> parts);
+  void clear();
   /// Oldest first; valid until the next `feed`.
   std::vector<Sample> samples() const;
   /// How much of the pool is in use, by values or by parts: 1 or more when it is full.

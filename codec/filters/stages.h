@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <vector>
 
+#include "codec/compressor.h"
 #include "codec/filters/plan.h"
 
 /// What a plan is made of. docs/filters.md gives the bytes; every enum's numbers are part of the file format.
@@ -34,6 +36,10 @@ struct ValueMap {
   bool is_scaled() const { return kind == Kind::divided || kind == Kind::multiplied; }
   /// Whether a part lists the few values that the map cannot express.
   bool has_patches() const { return is_scaled() || kind == Kind::table; }
+  /// How many of `count` values may be patches. A part with many that a table lacks is better off with its own.
+  size_t patches_max(size_t count) const {
+    return has_patches() ? count / (kind == Kind::table ? 64 : 8) + std::min<size_t>(count / 2, 32) : 0;
+  }
 };
 
 /// Scale factors lie within this ratio of 1, so that no result is denormal and flush-to-zero changes nothing.
@@ -57,7 +63,9 @@ struct Prediction {
 struct Step {
   enum class Kind : uint8_t {
     rank,    ///< Renames bytes, the commonest first.
+    delta,   ///< Takes from each byte the one before.
     tier,    ///< `width` bits a value; what does not fit is handed on.
+    bucket,  ///< A flag a value, and `width` bits for each that fits; the others are handed on.
     groups,  ///< Eight values at the width of their largest; the widths are handed on.
     trim,    ///< Cuts off the final run.
     raw,
@@ -71,9 +79,13 @@ struct Step {
   /// For `rank`: all 256 bytes by rank, and its inverse.
   std::vector<uint8_t> symbols;
   std::vector<uint8_t> ranks;
+  /// Codes a one-bit tier's bytes, or the top bit plane of each group. Empty if they are raw, as within a side chain.
+  std::vector<Step> side;
 
   /// A rank step that puts `leading`, which are distinct, first and the other bytes in their own order.
   static Step ranking(Bytes leading);
+  bool has_width() const { return kind == Kind::tier || kind == Kind::bucket; }
+  bool has_side() const { return (kind == Kind::tier && width == 1) || kind == Kind::groups; }
   bool is_last() const { return kind >= Kind::raw; }
 };
 
@@ -88,7 +100,9 @@ namespace tensorstash {
 struct Plan {
   filters::ValueMap map;
   filters::Prediction prediction;
-  /// One for each byte of a lane, the lowest first.
+  /// If set, the lanes go through this codec whole, which keeps repeated sequences together. There is no prediction.
+  Codec lane_codec = Codec::none;
+  /// Otherwise one for each byte of a lane, the lowest first.
   std::vector<filters::Chain> chains;
 };
 

@@ -39,6 +39,17 @@ HWY_INLINE void put(D /*d*/, hn::Vec<D> v, uint8_t* lanes, size_t index = 0) {
   hn::StoreU(hn::BitCast(bytes, v), bytes, lanes + index * sizeof(hn::TFromD<D>));
 }
 
+/// 0, 1, 2 and so on. Highway's own fills an array at each call.
+template <class D>
+HWY_INLINE hn::Vec<D> iota(D d) {
+  static constexpr auto counting = [] {
+    std::array<uint8_t, 64> bytes{};
+    for (size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<uint8_t>(i);
+    return bytes;
+  }();
+  return get(d, counting.data());
+}
+
 /// Writes lanes `begin` to `end` and nothing else, taking a vector at a time from `make(index)`.
 template <class D, class Make>
 HWY_INLINE void emit(D d, size_t begin, size_t end, uint8_t* lanes, Make make) {
@@ -103,14 +114,21 @@ HWY_INLINE ByteVector permute(ByteVector v, ByteVector indices) {
   return ByteVector{_mm512_permutex2var_epi8(v.raw, indices.raw, _mm512_setzero_si512())};
 }
 
+/// A zero to merge into. With zero-masking instead, AMD's expand and compress wait for their register's last value.
+HWY_INLINE __m512i opaque_zero() {
+  __m512i zero = _mm512_setzero_si512();
+  asm("" : "+v"(zero));
+  return zero;
+}
+
 /// Spreads bytes from `from` over the lanes that `bits` names. The others are zero.
 HWY_INLINE ByteVector expand(ByteTag d, uint64_t bits, const uint8_t* from) {
-  return ByteVector{_mm512_maskz_expand_epi8(bits, get(d, from).raw)};
+  return ByteVector{_mm512_mask_expand_epi8(opaque_zero(), bits, get(d, from).raw)};
 }
 
 /// Writes the lanes that `bits` names side by side, and scribbles on up to a vector.
 HWY_INLINE void compress(ByteVector v, uint64_t bits, uint8_t* to) {
-  put(d8, ByteVector{_mm512_maskz_compress_epi8(bits, v.raw)}, to);
+  put(d8, ByteVector{_mm512_mask_compress_epi8(opaque_zero(), bits, v.raw)}, to);
 }
 
 /// A table of 256 bytes.
