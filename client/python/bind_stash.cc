@@ -1,0 +1,102 @@
+#include "client/python/bindings.h"
+
+namespace tensorstash::python {
+namespace {
+
+using namespace nb::literals;
+
+nb::object make_path(std::string_view path) {
+  return owned(PyUnicode_DecodeFSDefaultAndSize(path.data(), static_cast<Py_ssize_t>(path.size())));
+}
+
+nb::dict field_as_dict(const Summary& field) {
+  const auto dimension = [&](size_t axis) {
+    return field.shape[axis] == Summary::varies ? nb::none() : nb::cast(field.shape[axis]);
+  };
+  const bool mixed = field.kind == NodeKind::mixed;
+  nb::list filters;
+  for (const std::string& filter : field.filters) filters.append(make_str(filter));
+  nb::dict result;
+  result["dtype"] = make_str(mixed ? "mixed" : name_of(field.dtype));
+  result["shape"] = mixed ? nb::none() : owned(PyList_AsTuple(make_list(field.shape.size(), dimension).ptr()));
+  result["elements"] = field.elements;
+  result["raw_bytes"] = field.raw_bytes;
+  result["stored_bytes"] = field.stored_bytes;
+  result["filters"] = filters;
+  return result;
+}
+
+void open_stash(StashHandle* self, const nb::bytes& place, bool serve, nb::handle decode, nb::handle token,
+                const nb::bytes& daemon_program) {
+  const ConnectOptions options{.decode = read_path_named(Utf8(decode, "decode").view()),
+                               .token = Utf8(token, "the token").string(),
+                               .daemon_program = std::string(view_of_bytes(daemon_program))};
+  const std::string where(view_of_bytes(place));
+  const auto open = [&] { return serve ? Stash::serve(where, options) : Stash::connect(where, options); };
+  new (self) StashHandle{Native<Stash>(open)};
+}
+
+nb::dict status(StashHandle& self) {
+  const DaemonStatus status = without_gil([&] { return self.stash->status(); });
+  nb::dict result;
+  result["version"] = make_str(status.version);
+  result["pid"] = status.pid;
+  result["data_folder"] = make_path(status.data_folder);
+  result["uptime_seconds"] = status.uptime_seconds;
+  result["connections"] = status.connections;
+  result["datasets"] = status.datasets;
+  result["disk_bytes"] = status.disk_bytes;
+  result["free_bytes"] = status.free_bytes;
+  result["unreadable"] = make_list(status.unreadable.size(), [&](size_t i) { return make_path(status.unreadable[i]); });
+  return result;
+}
+
+nb::object list(StashHandle& self) {
+  const std::vector<DatasetInfo> versions = without_gil([&] { return self.stash->list(); });
+  return make_list(versions.size(), [&](size_t i) { return info_as_dict(versions[i]); });
+}
+
+/// Calls a method that takes a dataset's name.
+template <auto method>
+auto with_name(StashHandle& self, nb::handle name) {
+  const std::string text = Utf8(name, "a dataset's name").string();
+  return without_gil([&] { return ((*self.stash).*method)(text); });
+}
+
+}  // namespace
+
+nb::dict info_as_dict(const DatasetInfo& info) {
+  nb::dict fields;
+  info.summary.for_each_field(
+      [&](const std::string& path, const Summary& field) { fields[make_str(path)] = field_as_dict(field); });
+  nb::dict result;
+  result["name"] = make_str(info.name);
+  result["version"] = make_str(info.version);
+  result["sealed"] = info.sealed;
+  result["length"] = info.length;
+  result["expected_length"] = info.expected_length ? nb::cast(*info.expected_length) : nb::none();
+  result["raw_bytes"] = info.raw_bytes;
+  result["disk_bytes"] = info.disk_bytes;
+  result["segments"] = info.segments;
+  result["codec"] = make_str(name_of(info.codec));
+  result["metadata"] = nb::bytes(info.metadata.data(), info.metadata.size());
+  result["modified"] = info.modified;
+  result["fields"] = fields;
+  return result;
+}
+
+void bind_stash(nb::module_& module) {
+  nb::class_<StashHandle>(module, "Stash")
+      .def("__init__", open_stash, "place"_a, "serve"_a, "decode"_a.none(), "token"_a.none(), "daemon_program"_a)
+      .def("address", [](StashHandle& self) { return make_path(self.stash->address()); })
+      .def("status", status)
+      .def("list", list)
+      .def(
+          "info", [](StashHandle& self, nb::handle name) { return info_as_dict(with_name<&Stash::info>(self, name)); },
+          "name"_a.none())
+      .def("contains", with_name<&Stash::contains>, "name"_a.none())
+      .def("remove", with_name<&Stash::remove>, "name"_a.none())
+      .def("disconnect", [](StashHandle& self) { without_gil([&] { self.stash->disconnect(); }); });
+}
+
+}  // namespace tensorstash::python

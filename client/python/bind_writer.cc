@@ -1,0 +1,136 @@
+#include <memory>
+
+#include "client/python/bindings.h"
+#include "client/python/indices.h"
+#include "client/python/rows.h"
+#include "codec/limits.h"
+
+namespace tensorstash::python {
+namespace {
+
+using namespace nb::literals;
+
+/// Copying less than this is over sooner than other threads could make use of the GIL.
+constexpr uint64_t brief_copy_bytes = 256 * limits::KiB;
+
+WriterOptions writer_options(nb::handle mode, nb::handle codec, bool filters, nb::handle metadata, nb::handle length) {
+  WriterOptions options{.mode = write_mode_named(Utf8(mode, "mode").view()),
+                        .codec = codec_named(Utf8(codec, "codec").view()),
+                        .filters = filters};
+  if (!metadata.is_none()) options.metadata = Utf8(metadata, "metadata").string();
+  if (!length.is_none()) options.length = count_from(length, "length");
+  return options;
+}
+
+class WriterHandle {
+ public:
+  WriterHandle(const Stash& stash, const std::string& name, const WriterOptions& options)
+      : writer_([&] { return stash.writer(name, options); }), length_(options.length) {}
+
+  void append(nb::handle element) {
+    store_one(element, [&](Bytes schema, std::span<const Tensor> fields) { writer_->append(schema, fields); });
+  }
+
+  void put(nb::handle index, nb::handle element) {
+    const uint64_t position = index_from(index, fixed_length());
+    store_one(element, [&](Bytes schema, std::span<const Tensor> fields) { writer_->put(position, schema, fields); });
+  }
+
+  void append_batch(nb::handle batch) {
+    Rows rows(batch);
+    store_all(rows, [&](size_t /*row*/, Rows::Row element) { writer_->append(element.schema, element.fields); });
+  }
+
+  void put_batch(nb::handle indices, nb::handle batch) {
+    const std::vector<uint64_t> positions = indices_from(indices, fixed_length());
+    Rows rows(batch);
+    if (rows.size() != positions.size()) {
+      fail(Code::invalid_argument, "there are {} indices for a batch of {} rows", positions.size(), rows.size());
+    }
+    store_all(rows,
+              [&](size_t row, Rows::Row element) { writer_->put(positions[row], element.schema, element.fields); });
+  }
+
+  /// Calls a method that may wait.
+  template <auto method>
+  auto waiting() {
+    const std::lock_guard turn(turns_);
+    return without_gil([&] { return ((*writer_).*method)(); });
+  }
+
+  nb::object missing() {
+    const std::vector<uint64_t> indices = waiting<&Writer::missing>();
+    return make_list(indices.size(), [&](size_t i) { return nb::cast(indices[i]); });
+  }
+
+  void abandon() {
+    waiting<&Writer::abandon>();
+    // It never throws, so a signal handler's exception is still pending.
+    if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  }
+
+ private:
+  uint64_t fixed_length() const {
+    if (!length_) fail(Code::invalid_argument, "put needs a writer that was opened with length=; this one appends");
+    return *length_;
+  }
+
+  template <typename Store>
+  void store_one(nb::handle element, const Store& store) {
+    const std::lock_guard turn(turns_);
+    const auto clear = [](Flattener* used) { used->clear(); };
+    const std::unique_ptr<Flattener, decltype(clear)> flat(&flattener_, clear);
+    flat->add_value(element);
+    flat->end_element();
+    flat->lay_out();
+    std::optional<GilReleased> released;
+    if (flat->total_bytes() > brief_copy_bytes || writer_->may_block(flat->total_bytes())) released.emplace();
+    store(flat->schema(0), flat->fields(0));
+  }
+
+  template <typename Store>
+  void store_all(Rows& rows, const Store& store) {
+    const std::lock_guard turn(turns_);
+    const GilReleased released;
+    for (size_t row = 0; row < rows.distinct(); ++row) {
+      const Rows::Row element = rows[row];
+      writer_->check(element.schema, element.fields);
+    }
+    for (size_t row = 0; row < rows.size(); ++row) store(row, rows[row]);
+  }
+
+  Native<Writer> writer_;
+  std::optional<uint64_t> length_;
+  Turns turns_;
+  /// Kept for its buffers.
+  Flattener flattener_;
+};
+
+void open_writer(WriterHandle* self, StashHandle& stash, nb::handle name, nb::handle mode, nb::handle codec,
+                 bool filters, nb::handle metadata, nb::handle length) {
+  new (self) WriterHandle(*stash.stash, Utf8(name, "a dataset's name").string(),
+                          writer_options(mode, codec, filters, metadata, length));
+}
+
+}  // namespace
+
+void bind_writer(nb::module_& module) {
+  nb::class_<WriterHandle>(module, "Writer")
+      .def("__init__", open_writer, "stash"_a, "name"_a.none(), "mode"_a.none(), "codec"_a.none(), "filters"_a,
+           "metadata"_a.none(), "length"_a.none())
+      .def("append", &WriterHandle::append, "element"_a.none(),
+           "Checks and copies one element. If it is refused, nothing is stored and the writer stays usable.")
+      .def("append_batch", &WriterHandle::append_batch, "batch"_a.none(),
+           "Appends each row of a batch, such as `Dataset.batch` gives. If one row is refused, none is stored.")
+      .def("put", &WriterHandle::put, "index"_a.none(), "element"_a.none(),
+           "Stores an element at an index, for a writer with a length. The first value put there wins.")
+      .def("put_batch", &WriterHandle::put_batch, "indices"_a.none(), "batch"_a.none(),
+           "Puts each row of a batch at its index. If one row is refused, none is stored.")
+      .def("missing", &WriterHandle::missing, "The indices that no writer has put yet.")
+      .def("flush", &WriterHandle::waiting<&Writer::flush>, "Returns once all before it would survive power loss.")
+      .def("close", &WriterHandle::waiting<&Writer::close>, "Flushes, seals and closes.")
+      .def("abandon", &WriterHandle::abandon, "Closes without sealing, so that mode=\"resume\" can go on.")
+      .def("__len__", &WriterHandle::waiting<&Writer::size>);
+}
+
+}  // namespace tensorstash::python

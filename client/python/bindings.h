@@ -1,0 +1,25 @@
+#pragma once
+
+#include "client/python/assembler.h"
+#include "client/stash.h"
+
+/// The classes of `tensorstash._core`. Its stub, _core.pyi, describes them.
+namespace tensorstash::python {
+
+struct StashHandle {
+  Native<Stash> stash;
+};
+
+struct DatasetHandle {
+  Native<Dataset> dataset;
+  Assembler assembler;
+};
+
+void bind_stash(nb::module_& module);
+void bind_writer(nb::module_& module);
+void bind_dataset(nb::module_& module);
+void bind_loader(nb::module_& module);
+
+nb::dict info_as_dict(const DatasetInfo& info);
+
+}  // namespace tensorstash::python

@@ -1,0 +1,18 @@
+#include "client/python/arrays.h"
+#include "client/python/bindings.h"
+#include "client/python/values.h"
+
+// NOLINTNEXTLINE: the macro's expansion is nanobind's.
+NB_MODULE(_core, module) {
+  using namespace tensorstash::python;
+  // Objects that are alive at exit, as in a daemon thread, are no fault.
+  nb::set_leak_warnings(false);
+  start_runtime();
+  start_numpy();
+  start_values();
+  module.attr("__version__") = TENSORSTASH_VERSION;
+  bind_stash(module);
+  bind_writer(module);
+  bind_dataset(module);
+  bind_loader(module);
+}

@@ -1,0 +1,37 @@
+"""Writing a dataset."""
+
+from tensorstash import _core
+
+
+class Writer(_core.Writer):
+    """Streams elements to the daemon; from `Stash.writer`. Threads may share it, but processes may not."""
+
+    def __init__(
+        self,
+        stash: _core.Stash,
+        name: str,
+        mode: str,
+        codec: str,
+        filters: bool,
+        metadata: str | None,
+        length: int | None,
+    ) -> None:
+        super().__init__(stash, name, mode, codec, filters, metadata, length)
+        self.name = name
+        self.mode = mode
+
+    def __enter__(self) -> "Writer":
+        return self
+
+    def __exit__(self, exception_type: type[BaseException] | None, *exception: object) -> None:
+        if exception_type is None:
+            self.close()
+        else:
+            self.abandon()
+
+    # Neither of these two may take the length: a resumed writer counts that as the program knowing where to go on.
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"<tensorstash.Writer {self.name!r}, mode={self.mode!r}>"
