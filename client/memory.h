@@ -13,4 +13,7 @@ using Block = std::shared_ptr<uint8_t>;
 /// The block has `slack_bytes` readable behind it. Throws ResourceExhausted if there is no memory.
 Block allocate_block(size_t bytes);
 
+/// Gives the pool's unused blocks back to the system. The library does so by itself when its threads go idle.
+void release_unused_blocks();
+
 }  // namespace tensorstash

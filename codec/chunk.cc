@@ -95,7 +95,8 @@ Codec encode_chunk(std::span<PartToEncode> parts, Codec codec, PlanIds& ids, Buf
   }
   for (PartToEncode& part : parts) {
     if (part.plan < part.plans.size()) continue;
-    part.stored_bytes = codec == Codec::none ? part.part.size_bytes : part.part.size_bytes * stream.size() / plain_bytes;
+    part.stored_bytes =
+        codec == Codec::none ? part.part.size_bytes : part.part.size_bytes * stream.size() / plain_bytes;
   }
 
   const bool has_filters = plain.size() < parts.size();

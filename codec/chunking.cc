@@ -16,9 +16,8 @@ constexpr uint64_t divide_up(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
 /// Cuts evenly, between the largest sub-arrays that fit, so that filters see whole rows and planes.
 uint64_t chunk_bytes_of(const Field& field, const uint64_t* extents) {
   uint64_t unit = std::max<uint64_t>(item_bytes(field.dtype), 1);
-  const uint64_t most = is_numeric(field.dtype)
-                            ? std::min<uint64_t>(limits::chunk_bytes, limits::chunk_values * unit)
-                            : limits::chunk_bytes;
+  const uint64_t most = is_numeric(field.dtype) ? std::min<uint64_t>(limits::chunk_bytes, limits::chunk_values * unit)
+                                                : limits::chunk_bytes;
   const uint64_t size = field.size_bytes(extents);
   if (size <= most) return size;
   if (is_numeric(field.dtype)) {

@@ -118,7 +118,8 @@ class FrameEncoder final : PlanIds {
       for (size_t chunk = element.first_chunk; chunk < element.end_chunk; ++chunk) {
         for_each_part(*tally.known->layout.schema, extents_of(element), frame_.chunks[chunk],
                       [&](uint32_t field, const Part& part) {
-                        if (PlannedField* planned = tally.fields[field].planned) planned->samples.push_back({part, data});
+                        if (PlannedField* planned = tally.fields[field].planned)
+                          planned->samples.push_back({part, data});
                         data += part.size_bytes;
                       });
       }
@@ -140,7 +141,7 @@ class FrameEncoder final : PlanIds {
       put_metadata(element, tally, bytes);
       put_chunk(element, tally, element.first_chunk, data);
       finish_entry(bytes, begin, EntryType::record, catalog_.salt());
-      out_.records.push_back({element.index, begin, begin, bytes.size()});
+      out_.records.push_back({element.index, begin});
       return;
     }
 
@@ -157,7 +158,7 @@ class FrameEncoder final : PlanIds {
     if (element.whole()) {
       const size_t head = bytes.size();
       put_large_record(metadata_.bytes(), chunk_sizes_, 0, catalog_.salt(), bytes);
-      out_.records.push_back({element.index, begin, head, bytes.size()});
+      out_.records.push_back({element.index, head});
     } else {
       out_.piece = {element.index, chunk_sizes_, Buffer(metadata_.bytes())};
     }
@@ -228,6 +229,11 @@ class FrameEncoder final : PlanIds {
 }  // namespace
 
 void encode_frame(const RawFrame& frame, Catalog& catalog, EncodedFrame& out) {
+  out.bytes.clear();
+  out.records.clear();
+  out.piece.reset();
+  out.definitions.clear();
+  out.summary = {};
   FrameEncoder(frame, catalog, out).run();
 }
 

@@ -10,12 +10,10 @@ namespace tensorstash {
 
 /// A frame's elements as they go into a segment.
 struct EncodedFrame {
-  /// One element's entries in `bytes`: its chunks from `begin`, and its record from `head` to `end`.
   struct Record {
     uint64_t index = 0;
-    size_t begin = 0;
+    /// Where its record's entry starts in `bytes`.
     size_t head = 0;
-    size_t end = 0;
   };
   /// Chunks of an element that spans frames. Its record can be made only once all of them have been placed.
   struct Piece {
@@ -33,7 +31,7 @@ struct EncodedFrame {
   Summary summary;
 };
 
-/// Filters, compresses and checksums a frame into `out`, which is empty but may have capacity.
+/// Filters, compresses and checksums a frame into `out`, whose memory it reuses.
 /// Any number of threads may encode frames with one catalog.
 void encode_frame(const RawFrame& frame, Catalog& catalog, EncodedFrame& out);
 

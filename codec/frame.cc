@@ -10,7 +10,8 @@ void FrameHeader::check(size_t most) const {
   if (type != FrameType::control && type != FrameType::data) {
     fail(Code::invalid_argument, "malformed frame: the peer does not speak the tensorstash protocol");
   }
-  if (payload_bytes > most) fail(Code::out_of_range, "a frame of {} bytes is over the limit of {}", payload_bytes, most);
+  if (payload_bytes > most)
+    fail(Code::out_of_range, "a frame of {} bytes is over the limit of {}", payload_bytes, most);
 }
 
 size_t begin_frame(Buffer& out) {

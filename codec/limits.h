@@ -17,6 +17,8 @@ constexpr size_t rank = 254;
 constexpr size_t nodes = 65'536;
 /// Containers inside one another.
 constexpr size_t nesting = 64;
+/// The dimensions of all of an element's fields, plus one for each field.
+constexpr size_t extents = 131'072;
 /// An element's structure and keys, serialised.
 constexpr size_t schema_bytes = 1 * MiB;
 constexpr size_t name_bytes = 1 * KiB;
@@ -34,7 +36,11 @@ constexpr size_t frame_bytes = 4 * MiB;
 constexpr size_t connections = 4096;
 /// Frames that wait in the daemon to be encoded and written, beyond the one that each connection may always hold.
 constexpr size_t in_flight_bytes = 64 * MiB;
+/// Half-sent frames of clients that have stalled. Past it, such clients are disconnected.
+constexpr size_t stalled_bytes = 64 * MiB;
 
-static_assert(frame_bytes >= 2 * chunk_bytes + schema_bytes && frame_bytes > metadata_bytes + name_bytes);
+static_assert(frame_bytes > schema_bytes + 10 * extents + chunk_bytes * 3 / 2,
+              "a header and its first chunks must fit");
+static_assert(frame_bytes > metadata_bytes + name_bytes);
 
 }  // namespace tensorstash::limits

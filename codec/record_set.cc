@@ -48,6 +48,7 @@ void RecordSet::reset(const Selection& selection) {
   records_.clear();
   chunks_.clear();
   schemas_.clear();
+  reply_schemas_.clear();
   extents_.clear();
   field_count_ = 0;
   copies_.clear();
@@ -74,9 +75,10 @@ void RecordSet::add_sent(uint64_t index, const NextFrame& next, const Definition
 }
 
 void RecordSet::add_uncompressed(uint64_t index, const NextFrame& next) try {
-  const ElementHeader header = read_header(next(), schemas_, extents_);
+  const ElementHeader header = read_header(next(), reply_schemas_, extents_);
   check_index(header.index, index);
-  Record& record = begin_record(index, header.schema, header.first_extent, header.raw_bytes);
+  Record& record =
+      begin_record(index, position_of(reply_schemas_[header.schema]), header.first_extent, header.raw_bytes);
   for (const ChunkSpan& span : spans_) {
     if (span.size_bytes == 0 || !selects(record, span)) continue;
     chunks_.push_back({records_.size() - 1, 0, span, next().take(span.size_bytes).data(), span.size_bytes});

@@ -56,6 +56,8 @@ class RecordSet {
   void add_stored(uint64_t index, uint32_t segment, Bytes bytes, uint64_t head, const Definitions& definitions);
   /// A record's entry, then the entries of its selected chunks.
   void add_sent(uint64_t index, const NextFrame& next, const Definitions& definitions);
+  /// Call it before each reply's uncompressed elements, since their headers number schemas afresh.
+  void begin_reply() { reply_schemas_.clear(); }
   /// A header, then the raw bytes of its selected chunks.
   void add_uncompressed(uint64_t index, const NextFrame& next);
 
@@ -88,6 +90,7 @@ class RecordSet {
   std::vector<Record> records_;
   std::vector<Chunk> chunks_;
   std::vector<std::shared_ptr<const Schema>> schemas_;
+  std::vector<std::shared_ptr<const Schema>> reply_schemas_;
   std::vector<uint64_t> extents_;
   size_t field_count_ = 0;
   /// Records' own entries are verified and read as copies, since a mapped file can change at any time.

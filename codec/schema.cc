@@ -100,6 +100,9 @@ void Schema::parse_leaf(ByteReader& in) {
   }
   fields_.push_back({static_cast<uint32_t>(nodes_.size() - 1), form, dtype, static_cast<uint8_t>(rank), extent_count_});
   extent_count_ += static_cast<uint32_t>(rank) + 1;
+  if (extent_count_ > limits::extents) {
+    fail(Code::out_of_range, "an element's fields and their dimensions may number at most {}", limits::extents);
+  }
 }
 
 std::string Schema::path(uint32_t node) const {

@@ -38,6 +38,10 @@ ElementHeader read_header(ByteReader& in, std::vector<std::shared_ptr<const Sche
 }
 
 void FrameParser::parse(Bytes frame, RawFrame& out) {
+  out.schemas.clear();
+  out.extents.clear();
+  out.chunks.clear();
+  out.elements.clear();
   try {
     ByteReader in(frame);
     if (unfinished_) {

@@ -48,6 +48,12 @@ Summary parse_node(ByteReader& in, size_t depth) {
 
 }  // namespace
 
+uint64_t Summary::total_raw_bytes() const {
+  uint64_t total = raw_bytes;
+  for (const Summary& child : children) total += child.total_raw_bytes();
+  return total;
+}
+
 void Summary::merge(const Summary& other) {
   if (other.empty()) return;
   if (empty()) {

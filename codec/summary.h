@@ -35,6 +35,7 @@ struct Summary {
 
   /// Whether nothing has been merged into it.
   bool empty() const { return elements == 0 && raw_bytes == 0 && kind == NodeKind::leaf && dtype == DType::none; }
+  uint64_t total_raw_bytes() const;
   void merge(const Summary& other);
   void add_child(Summary child);
   /// The position of the child with this key, or `children.size()`.

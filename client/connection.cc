@@ -1,0 +1,194 @@
+#include "client/connection.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <pthread.h>
+#include <unistd.h>
+
+#include <array>
+#include <mutex>
+#include <set>
+#include <system_error>
+
+#include "client/interrupt.h"
+#include "codec/fail.h"
+#include "codec/limits.h"
+#include "system/process.h"
+
+namespace tensorstash {
+namespace {
+
+/// How often a wait wakes to see whether it has been interrupted.
+constexpr timeval wait_slice = {0, 50'000};
+/// Room for a whole frame, so that neither side sleeps in the middle of one.
+constexpr int send_buffer_bytes = limits::MiB;
+constexpr size_t reply_bytes_max = 1024 * limits::MiB;
+
+/// The sockets that a forked child must close.
+struct OpenSockets {
+  std::mutex mutex;
+  std::set<int> fds;
+};
+
+OpenSockets& open_sockets() {
+  static OpenSockets* const sockets = [] {
+    ::pthread_atfork([] { open_sockets().mutex.lock(); }, [] { open_sockets().mutex.unlock(); },
+                     [] {
+                       for (const int fd : open_sockets().fds) ::close(fd);
+                       open_sockets().fds.clear();
+                       open_sockets().mutex.unlock();
+                     });
+    return new OpenSockets;
+  }();
+  return *sockets;
+}
+
+template <typename T>
+void set_option(int socket, int level, int name, T value) {
+  ::setsockopt(socket, level, name, &value, sizeof value);
+}
+
+}  // namespace
+
+Connection::Socket::Socket(int family) : process_(process_generation()) {
+  const std::lock_guard lock(open_sockets().mutex);
+  fd_ = ::socket(family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (fd_ < 0) fail_errno("open a socket");
+  open_sockets().fds.insert(fd_);
+}
+
+Connection::Socket::~Socket() {
+  if (process_ != process_generation()) return;
+  const std::lock_guard lock(open_sockets().mutex);
+  open_sockets().fds.erase(fd_);
+  ::close(fd_);
+}
+
+Connection::Connection(const Address& address, const std::string& token) : address_(quote(address.text())) {
+  connect(address);
+  wire::Request request;
+  request.mutable_hello()->set_protocol(protocol_version);
+  if (address.kind == Address::Kind::tcp) request.mutable_hello()->set_token(token);
+  call(request);
+}
+
+void Connection::connect(const Address& address) {
+  std::vector<SocketAddress> candidates;
+  try {
+    candidates = address.resolve();
+  } catch (const Error& error) {
+    if (error.code() != Code::not_found) throw;
+  }
+  int number = ENOENT;
+  for (const SocketAddress& candidate : candidates) {
+    do {
+      check_interrupt();
+      const int fd = socket_.emplace(candidate.family()).get();
+      set_option(fd, SOL_SOCKET, SO_RCVTIMEO, wait_slice);
+      set_option(fd, SOL_SOCKET, SO_SNDTIMEO, wait_slice);
+      if (candidate.family() == AF_UNIX) {
+        set_option(fd, SOL_SOCKET, SO_SNDBUF, send_buffer_bytes);
+      } else {
+        set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+      }
+      if (::connect(fd, candidate.get(), candidate.size) == 0) return;
+      number = errno;
+    } while (number == EINTR || number == EAGAIN || number == EINPROGRESS);
+  }
+  if (number == EACCES || number == EPERM) {
+    fail(Code::permission_denied, "the daemon at {} serves only its own user", address_);
+  }
+  throw Disconnected(fmt::format("there is no daemon at {} ({}); start tensorstashd there, or use serve(folder)",
+                                 address_, std::generic_category().message(number)));
+}
+
+bool Connection::has_input() const {
+  pollfd watched{socket_->get(), POLLIN, 0};
+  return ::poll(&watched, 1, 0) > 0;
+}
+
+void Connection::pause(bool failed) const {
+  if (failed && errno != EINTR && errno != EAGAIN) {
+    throw Disconnected(fmt::format("the daemon at {} has gone away", address_));
+  }
+  if (std::chrono::steady_clock::now() > deadline_) {
+    throw Disconnected(fmt::format("the daemon at {} does not answer", address_));
+  }
+  check_interrupt();
+}
+
+void Connection::send(std::span<const Bytes> pieces) {
+  in_exchange_ = true;
+  std::array<iovec, 64> gathered;
+  for (size_t skip = 0; !pieces.empty();) {
+    const size_t count = std::min(pieces.size(), gathered.size());
+    size_t total = 0;
+    for (size_t i = 0; i < count; ++i) {
+      const Bytes piece = pieces[i].subspan(i == 0 ? skip : 0);
+      gathered[i] = {const_cast<uint8_t*>(piece.data()), piece.size()};
+      total += piece.size();
+    }
+    const msghdr message{.msg_iov = gathered.data(), .msg_iovlen = count};
+    const ssize_t sent = ::sendmsg(socket_->get(), &message, MSG_NOSIGNAL);
+    if (sent != static_cast<ssize_t>(total)) pause(sent < 0);
+    skip += static_cast<size_t>(std::max<ssize_t>(sent, 0));
+    for (; !pieces.empty() && skip >= pieces.front().size(); pieces = pieces.subspan(1)) skip -= pieces.front().size();
+  }
+}
+
+void Connection::send(const wire::Request& request) {
+  Buffer frame;
+  put_control_frame(request, frame);
+  send(std::array{frame.bytes()});
+}
+
+void Connection::receive(MutableBytes out) {
+  while (!out.empty()) {
+    iovec target{out.data(), out.size()};
+    alignas(cmsghdr) std::array<uint8_t, CMSG_SPACE(sizeof(int))> control;
+    msghdr message{
+        .msg_iov = &target, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+    const ssize_t got = ::recvmsg(socket_->get(), &message, MSG_CMSG_CLOEXEC);
+    if (got == 0) errno = ECONNRESET;
+    if (got <= 0) {
+      pause(true);
+      continue;
+    }
+    if (const cmsghdr* rights = CMSG_FIRSTHDR(&message); rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
+      passed_ = Fd(load<int>(CMSG_DATA(rights)));
+    }
+    descriptor_dropped_ = descriptor_dropped_ || (message.msg_flags & MSG_CTRUNC) != 0;
+    out = out.subspan(static_cast<size_t>(got));
+  }
+}
+
+FrameHeader Connection::receive_header() {
+  std::array<uint8_t, sizeof(FrameHeader)> bytes;
+  receive(bytes);
+  const auto header = load<FrameHeader>(bytes.data());
+  header.check(reply_bytes_max);
+  return header;
+}
+
+wire::Reply Connection::receive_reply(FrameHeader header, Fd* descriptor) {
+  if (header.type != FrameType::control) fail(Code::invalid_argument, "malformed frame: data came in place of a reply");
+  Buffer payload;
+  payload.resize(header.payload_bytes);
+  receive({payload.data(), payload.size()});
+  wire::Reply reply;
+  parse_control_frame(payload.bytes(), reply);
+  in_exchange_ = false;
+  Fd passed = std::move(passed_);
+  if (std::exchange(descriptor_dropped_, false)) fail_errno("take a descriptor from the daemon", EMFILE);
+  if (reply.has_error()) throw Error(static_cast<Code>(reply.error().code()), reply.error().message());
+  if (descriptor != nullptr) *descriptor = std::move(passed);
+  return reply;
+}
+
+wire::Reply Connection::call(const wire::Request& request, Fd* descriptor) {
+  send(request);
+  return receive_reply(receive_header(), descriptor);
+}
+
+}  // namespace tensorstash

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+
+#include "codec/frame.h"
+#include "codec/protocol.pb.h"
+#include "system/address.h"
+
+namespace tensorstash {
+
+/// The daemon was not there, or went away. Unlike other errors, it is worth another try.
+struct Disconnected : Error {
+  explicit Disconnected(const std::string& message) : Error(Code::unavailable, message) {}
+};
+
+/// A blocking socket to the daemon, for one thread at a time. Every wait can be interrupted.
+/// A forked child closes its copy, so that a connection ends with the process that made it.
+class Connection {
+ public:
+  /// Connects and says hello.
+  Connection(const Address& address, const std::string& token);
+
+  /// Whether the daemon has sent something, or hung up.
+  bool has_input() const;
+  /// Whether the last exchange ran to its end, be it an error, so that another can follow.
+  bool is_between_exchanges() const { return !in_exchange_; }
+  /// Makes a wait that runs past `time` throw Disconnected.
+  void set_deadline(std::chrono::steady_clock::time_point time) { deadline_ = time; }
+
+  void send(std::span<const Bytes> pieces);
+  void send(const wire::Request& request);
+  FrameHeader receive_header();
+  void receive(MutableBytes out);
+  /// Throws the error that the reply holds, if any. `descriptor` gets the one that came with the reply.
+  wire::Reply receive_reply(FrameHeader header, Fd* descriptor = nullptr);
+
+  wire::Reply call(const wire::Request& request, Fd* descriptor = nullptr);
+
+ private:
+  class Socket {
+   public:
+    explicit Socket(int family);
+    Socket(const Socket&) = delete;
+    Socket& operator=(const Socket&) = delete;
+    ~Socket();
+    int get() const { return fd_; }
+
+   private:
+    int fd_ = -1;
+    uint64_t process_;
+  };
+
+  void connect(const Address& address);
+  /// Called when a system call returned early: throws unless it is worth calling again.
+  void pause(bool failed) const;
+
+  const std::string address_;
+  std::optional<Socket> socket_;
+  Fd passed_;
+  bool descriptor_dropped_ = false;
+  bool in_exchange_ = false;
+  std::chrono::steady_clock::time_point deadline_ = std::chrono::steady_clock::time_point::max();
+};
+
+}  // namespace tensorstash

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "client/connection.h"
+#include "codec/stream.h"
+
+namespace tensorstash {
+
+/// Packs checked elements into frames and sends them. Small ones are gathered, and large ones go from where they lie.
+/// After any method has thrown, it may only be destroyed.
+class FrameSender {
+ public:
+  explicit FrameSender(std::unique_ptr<Connection> connection);
+
+  Connection& connection() { return *connection_; }
+
+  /// Whether `add` might send, for an element of this size with its schema.
+  bool may_send(size_t bytes) const;
+  void add(const std::shared_ptr<const Schema>& schema, uint64_t index, const uint64_t* extents, uint64_t raw_bytes,
+           std::span<const Tensor> fields);
+  /// Sends all that was added, then the request.
+  wire::Reply call(const wire::Request& request);
+
+ private:
+  void send_large(const Schema& schema, const uint64_t* extents, uint64_t raw_bytes, std::span<const Tensor> fields);
+  /// Sends `frame_`, with `pieces_` as the rest of its payload.
+  void send_frame();
+
+  std::unique_ptr<Connection> connection_;
+  Buffer frame_;
+  HeaderWriter headers_;
+  size_t elements_ = 0;
+  /// In coarse nanoseconds. A slow producer's elements do not wait for a frame to fill.
+  int64_t send_by_ = 0;
+  std::vector<Bytes> pieces_;
+};
+
+}  // namespace tensorstash

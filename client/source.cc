@@ -1,0 +1,191 @@
+#include "client/source.h"
+
+#include <deque>
+#include <map>
+
+#include "client/channel.h"
+#include "codec/fail.h"
+#include "system/mapped_version.h"
+
+namespace tensorstash {
+namespace {
+
+/// Keeps a request well under the frame limit.
+constexpr size_t indices_per_request = 65'536;
+
+wire::Request open_request(const std::string& name, const std::string& version, bool descriptor, bool repair) {
+  wire::Request request;
+  wire::Request::Open& open = *request.mutable_open();
+  open.set_name(name);
+  open.set_version(version);
+  open.set_pass_file(descriptor);
+  open.set_repair(repair);
+  return request;
+}
+
+/// Gives nothing if the segment's file is gone.
+std::optional<OpenedSegment> open_segment(Channel& channel, const std::string& version, uint32_t position,
+                                          bool descriptor) {
+  wire::Request request;
+  request.mutable_open_segment()->set_version(version);
+  request.mutable_open_segment()->set_segment(position);
+  request.mutable_open_segment()->set_pass_file(descriptor);
+  Fd file;
+  const wire::Reply reply = channel.call(request, &file, Channel::restart_time);
+  if (!reply.has_segment()) return std::nullopt;
+  return OpenedSegment{std::move(file), reply.segment().salt(), reply.segment().records_end(),
+                       reply.segment().definitions()};
+}
+
+class MappedSource final : public Source {
+ public:
+  MappedSource(std::shared_ptr<Channel> channel, DatasetInfo info, const Fd& index)
+      : Source(std::move(channel), std::move(info)) {
+    install(index);
+  }
+
+  void fetch(std::span<const uint64_t> indices, const Selection& selection, RecordSet& records) override {
+    records.reset(selection);
+    std::shared_ptr<MappedVersion> version = current();
+    if (!version) version = reopen(false);
+    version->add_records(indices, records);
+  }
+
+  void recover() override { reopen(true); }
+
+ private:
+  struct Local {
+    std::mutex mutex;
+    std::shared_ptr<MappedVersion> version;
+  };
+
+  std::shared_ptr<MappedVersion> current() {
+    Local& local = local_.get();
+    const std::lock_guard lock(local.mutex);
+    return local.version;
+  }
+
+  std::shared_ptr<MappedVersion> reopen(bool repair) {
+    Fd index;
+    channel().call(open_request({}, info().version, true, repair), &index, Channel::restart_time);
+    return install(index);
+  }
+
+  std::shared_ptr<MappedVersion> install(const Fd& index) {
+    auto version = std::make_shared<MappedVersion>(index, info().length, [this](uint32_t position) {
+      return open_segment(channel(), info().version, position, true).value_or(OpenedSegment());
+    });
+    const std::lock_guard lock(local_->mutex);
+    return local_->version = std::move(version);
+  }
+
+  PerProcess<Local> local_;
+};
+
+/// Has a channel of its own, whose connections hold its lease.
+class SocketSource final : public Source {
+ public:
+  SocketSource(std::shared_ptr<Channel> channel, DatasetInfo info, bool daemon_decodes)
+      : Source(std::move(channel), std::move(info)), daemon_decodes_(daemon_decodes) {}
+
+  void fetch(std::span<const uint64_t> indices, const Selection& selection, RecordSet& records) override {
+    records.reset(selection);
+    for (size_t done = 0; done < indices.size(); done += indices_per_request) {
+      const auto some = indices.subspan(done, std::min(indices_per_request, indices.size() - done));
+      std::deque<ByteReader> frames = receive(some, selection, records);
+      const RecordSet::NextFrame next = [&]() -> ByteReader& {
+        while (frames.size() > 1 && frames.front().empty()) frames.pop_front();
+        return frames.front();
+      };
+      records.begin_reply();
+      for (const uint64_t index : some) {
+        if (daemon_decodes_) {
+          records.add_uncompressed(index, next);
+        } else {
+          records.add_sent(index, next, definitions_of(next().varint(IndexEntry::segments_max, "a segment"), index));
+        }
+      }
+      next().expect_end("the daemon's reply");
+    }
+  }
+
+  void recover() override { local_->repair = true; }
+
+ private:
+  struct Local {
+    std::atomic<bool> repair = false;
+    std::mutex mutex;
+    std::map<uint64_t, Definitions> definitions;
+  };
+
+  /// Never gives an empty list.
+  std::deque<ByteReader> receive(std::span<const uint64_t> indices, const Selection& selection, RecordSet& records) {
+    wire::Request request;
+    wire::Request::Read& read = *request.mutable_read();
+    read.set_version(info().version);
+    read.mutable_indices()->Add(indices.begin(), indices.end());
+    read.set_decode(daemon_decodes_);
+    read.set_repair(local_->repair.exchange(false));
+    if (selection) read.mutable_fields()->mutable_paths()->Add(selection->begin(), selection->end());
+
+    std::deque<ByteReader> frames;
+    const auto exchange = [&](Connection& connection) {
+      frames.assign(1, ByteReader({}));
+      connection.send(request);
+      FrameHeader header = connection.receive_header();
+      for (; header.type == FrameType::data; header = connection.receive_header()) {
+        const Block block = allocate_block(header.payload_bytes);
+        connection.receive({block.get(), header.payload_bytes});
+        frames.emplace_back(Bytes(block.get(), header.payload_bytes));
+        records.keep(block);
+      }
+      connection.receive_reply(header);
+    };
+    channel().repeatable(exchange, Channel::restart_time);
+    return frames;
+  }
+
+  const Definitions& definitions_of(uint64_t position, uint64_t index) {
+    Local& local = local_.get();
+    std::unique_lock lock(local.mutex);
+    if (const auto found = local.definitions.find(position); found != local.definitions.end()) return found->second;
+    lock.unlock();
+    const auto opened = open_segment(channel(), info().version, static_cast<uint32_t>(position), false);
+    if (!opened) fail(Code::data_loss, "element {} is damaged: its segment is missing", index);
+    lock.lock();
+    return local.definitions.try_emplace(position, opened->salt, bytes_of(opened->definitions)).first->second;
+  }
+
+  const bool daemon_decodes_;
+  PerProcess<Local> local_;
+};
+
+}  // namespace
+
+std::shared_ptr<Source> Source::open(const std::shared_ptr<Channel>& channel, ReadPath path, const std::string& name,
+                                     const std::string& version) {
+  const bool mapped = path == ReadPath::mapped && channel->endpoint().address.kind != Address::Kind::tcp;
+  const std::shared_ptr<Channel> own = mapped ? channel : std::make_shared<Channel>(channel->endpoint());
+  Fd index;
+  const wire::Reply reply = own->call(open_request(name, version, mapped, false), &index);
+  if (reply.versions_size() != 1) fail(Code::invalid_argument, "malformed frame: the reply names no version");
+  if (mapped) return std::make_shared<MappedSource>(own, info_from(reply.versions(0)), index);
+  return std::make_shared<SocketSource>(own, info_from(reply.versions(0)), path == ReadPath::daemon);
+}
+
+DatasetInfo info_from(const wire::Version& version) {
+  return {.name = version.name(),
+          .version = version.id(),
+          .sealed = version.sealed(),
+          .length = version.length(),
+          .expected_length = version.has_expected_length() ? std::optional(version.expected_length()) : std::nullopt,
+          .raw_bytes = version.raw_bytes(),
+          .disk_bytes = version.disk_bytes(),
+          .segments = version.segments(),
+          .codec = static_cast<Codec>(version.codec()),
+          .metadata = version.metadata(),
+          .modified = version.modified(),
+          .summary = Summary::parse(bytes_of(version.summary()))};
+}
+
+}  // namespace tensorstash

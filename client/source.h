@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "client/info.h"
+#include "client/stash.h"
+#include "codec/record_set.h"
+
+namespace tensorstash {
+
+namespace wire {
+class Version;
+}
+
+/// Where one version's records come from: one kind for each ReadPath. Thread-safe and fork-safe.
+class Source {
+ public:
+  /// Opens the sealed version of `name`, or exactly `version` if that is not empty.
+  static std::shared_ptr<Source> open(const std::shared_ptr<Channel>& channel, ReadPath path, const std::string& name,
+                                      const std::string& version);
+  virtual ~Source() = default;
+
+  const DatasetInfo& info() const { return info_; }
+  Channel& channel() const { return *channel_; }
+
+  /// Resets `records` and adds the elements to it. Call it, and decode them, under a MappedReads.
+  virtual void fetch(std::span<const uint64_t> indices, const Selection& selection, RecordSet& records) = 0;
+  /// After a DataLoss: has the daemon repair the index, and forgets what was mapped, so that a second try is worth it.
+  virtual void recover() = 0;
+
+ protected:
+  Source(std::shared_ptr<Channel> channel, DatasetInfo info) : channel_(std::move(channel)), info_(std::move(info)) {}
+
+ private:
+  const std::shared_ptr<Channel> channel_;
+  const DatasetInfo info_;
+};
+
+DatasetInfo info_from(const wire::Version& version);
+
+}  // namespace tensorstash

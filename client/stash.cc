@@ -1,0 +1,110 @@
+#include "client/stash.h"
+
+#include <array>
+#include <cstdlib>
+
+#include "client/channel.h"
+#include "client/embedded.h"
+#include "client/source.h"
+#include "codec/names.h"
+
+namespace tensorstash {
+namespace {
+
+constexpr const char* system_address = "unix:/run/tensorstash/socket";
+
+std::string given_or_environment(const std::string& given, const char* variable) {
+  const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
+  return given.empty() && value != nullptr ? value : given;
+}
+
+}  // namespace
+
+ReadPath read_path_named(std::string_view name) {
+  constexpr std::array<std::string_view, 3> names = {"mapped", "client", "daemon"};
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (names[i] == name) return static_cast<ReadPath>(i);
+  }
+  fail(Code::invalid_argument, R"(there is no way to decode called {}: choose "mapped", "client" or "daemon")",
+       quote(name));
+}
+
+Stash::Stash(std::shared_ptr<Channel> channel, ReadPath read_path)
+    : channel_(std::move(channel)), read_path_(read_path) {}
+
+Stash Stash::serve(const std::string& folder, const ConnectOptions& options) {
+  if (folder.empty()) fail(Code::invalid_argument, "the folder's name is empty");
+  const Address address = Address::parse("folder:" + folder);
+  // Only this call makes a store. A handle whose folder has vanished must not bring it back, empty.
+  if (!holds_store(address.path)) start_daemon(options.daemon_program, address.path);
+  return connect(address.text(), options);
+}
+
+Stash Stash::connect(const std::string& address, const ConnectOptions& options) {
+  const std::string text = given_or_environment(address, "TENSORSTASH_ADDRESS");
+  auto channel = std::make_shared<Channel>(Endpoint{Address::parse(text.empty() ? system_address : text),
+                                                    given_or_environment(options.token, "TENSORSTASH_TOKEN"),
+                                                    options.daemon_program});
+  channel->repeatable([](Connection& /*connection*/) {});
+  return {std::move(channel), options.decode};
+}
+
+std::string Stash::address() const { return channel_->endpoint().address.text(); }
+
+Writer Stash::writer(const std::string& name, const WriterOptions& options) const { return {channel_, name, options}; }
+
+Dataset Stash::dataset(const std::string& name) const {
+  check_name(name);
+  return Dataset(Source::open(channel_, read_path_, name, {}));
+}
+
+Dataset Stash::dataset_version(const std::string& version) const {
+  check_name(version);
+  return Dataset(Source::open(channel_, read_path_, {}, version));
+}
+
+std::vector<DatasetInfo> Stash::list() const {
+  wire::Request request;
+  request.mutable_list();
+  const wire::Reply reply = channel_->call(request);
+  std::vector<DatasetInfo> infos;
+  for (const wire::Version& version : reply.versions()) infos.push_back(info_from(version));
+  return infos;
+}
+
+DatasetInfo Stash::info(const std::string& name) const {
+  check_name(name);
+  wire::Request request;
+  request.set_info(name);
+  return info_from(channel_->call(request).versions().at(0));
+}
+
+bool Stash::contains(const std::string& name) const {
+  try {
+    return info(name).sealed;
+  } catch (const Error& error) {
+    const bool is_a_name = !name.empty() && name.size() <= limits::name_bytes && is_printable(name);
+    if (is_a_name && error.code() != Code::not_found) throw;
+    return false;
+  }
+}
+
+void Stash::remove(const std::string& name) const {
+  check_name(name);
+  wire::Request request;
+  request.set_remove(name);
+  channel_->call_once(request);
+}
+
+DaemonStatus Stash::status() const {
+  wire::Request request;
+  request.mutable_status();
+  const wire::Reply::Status status = channel_->call(request).status();
+  return {status.version(),        status.pid(),         status.data_folder(),
+          status.uptime_seconds(), status.connections(), status.datasets(),
+          status.disk_bytes(),     status.free_bytes(),  {status.unreadable().begin(), status.unreadable().end()}};
+}
+
+void Stash::disconnect() const { channel_->close_idle(); }
+
+}  // namespace tensorstash

@@ -1,0 +1,243 @@
+#include "client/writer.h"
+
+#include <array>
+#include <map>
+#include <stdexcept>
+
+#include "client/channel.h"
+#include "client/frame_sender.h"
+#include "client/interrupt.h"
+#include "codec/names.h"
+
+namespace tensorstash {
+namespace {
+
+constexpr size_t known_schemas_max = 256;
+/// An abandoned writer waits this long for the daemon to store what it has sent.
+constexpr std::chrono::seconds abandon_time{5};
+
+/// A flat dict in the form that the general methods take.
+struct FlatDict {
+  explicit FlatDict(std::initializer_list<NamedTensor> named) {
+    schema.open(NodeKind::dict, named.size());
+    for (const NamedTensor& field : named) {
+      schema.key(field.name);
+      schema.leaf(
+          field.dtype == DType::none || (is_string(field.dtype) && field.shape.empty()) ? Form::builtin : Form::array,
+          field.dtype, field.shape.size());
+      fields.push_back({field.dtype, field.shape, field.data});
+    }
+  }
+  SchemaBuilder schema;
+  std::vector<Tensor> fields;
+};
+
+}  // namespace
+
+WriteMode write_mode_named(std::string_view name) {
+  constexpr std::array<std::string_view, 4> names = {"create", "replace", "extend", "resume"};
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (names[i] == name) return static_cast<WriteMode>(i);
+  }
+  fail(Code::invalid_argument, R"(there is no mode {}: choose "create", "replace", "extend" or "resume")", quote(name));
+}
+
+struct Writer::State {
+  /// Leaves the element's schema and extents in this object, and returns its size.
+  uint64_t check(Bytes serialized, std::span<const Tensor> fields) try {
+    if (!schema || text_of(schema->serialized()) != text_of(serialized)) schema = schema_for(serialized);
+    if (fields.size() != schema->fields().size()) {
+      fail(Code::invalid_argument, "the schema has {} fields, and {} were given", schema->fields().size(),
+           fields.size());
+    }
+    extents.clear();
+    for (size_t i = 0; i < fields.size(); ++i) {
+      const Field& expected = schema->fields()[i];
+      if (fields[i].dtype != expected.dtype || fields[i].shape.size() != expected.rank) {
+        fail(Code::invalid_argument, "field {} is not of its schema's dtype and rank",
+             quote(schema->path(expected.node)));
+      }
+      extents.insert(extents.end(), fields[i].shape.begin(), fields[i].shape.end());
+      extents.push_back(fields[i].data.size());
+    }
+    const uint64_t raw_bytes = schema->check_extents(extents.data(), Code::invalid_argument);
+    for (const Tensor& field : fields) {
+      if (is_string(field.dtype) && !field.shape.empty()) strings_of(field);
+    }
+    return raw_bytes;
+  } catch (const Error& error) {
+    if (error.code() != Code::data_loss) throw;
+    fail(Code::invalid_argument, "the element is malformed: {}", error.what());
+  }
+
+  std::shared_ptr<const Schema> schema_for(Bytes serialized) {
+    if (const auto found = known_schemas.find(text_of(serialized)); found != known_schemas.end()) return found->second;
+    if (known_schemas.size() == known_schemas_max) known_schemas.clear();
+    auto parsed = std::make_shared<const Schema>(serialized);
+    return known_schemas.emplace(text_of(parsed->serialized()), parsed).first->second;
+  }
+
+  void check_open() const {
+    if (process != process_generation()) {
+      fail(Code::invalid_argument, "a writer belongs to the process that opened it; open another after a fork");
+    }
+    if (failure) std::rethrow_exception(failure);
+    if (!sender) fail(Code::invalid_argument, "the writer of {} is closed", quote(name));
+  }
+
+  /// Any failure from here on leaves the stream in an unknown state, and so ends the writer.
+  template <typename Action>
+  auto on_stream(Action action) {
+    const auto end_with = [this](Code code, std::string_view cause) {
+      sender.reset();
+      failure = std::make_exception_ptr(Error(code, fmt::format("writing {} failed: {}", quote(name), cause)));
+    };
+    try {
+      return action(*sender);
+    } catch (const Disconnected& error) {
+      end_with(error.code(),
+               fmt::format(R"({}; all that was flushed is safe, and mode="resume" goes on)", error.what()));
+    } catch (const Error& error) {
+      end_with(error.code(), error.what());
+    } catch (const std::exception& error) {
+      end_with(Code::unavailable, fmt::format(R"({}; mode="resume" goes on)", error.what()));
+      throw;
+    }
+    std::rethrow_exception(failure);
+  }
+
+  wire::Reply call(wire::Request::Empty* (wire::Request::*choose)()) {
+    check_open();
+    wire::Request request;
+    (request.*choose)();
+    return on_stream([&](FrameSender& stream) { return stream.call(request); });
+  }
+
+  void store(uint64_t index, Bytes serialized, std::span<const Tensor> fields) {
+    const uint64_t raw_bytes = check(serialized, fields);
+    on_stream([&](FrameSender& stream) { stream.add(schema, index, extents.data(), raw_bytes, fields); });
+  }
+
+  std::string name;
+  std::optional<uint64_t> length;
+  uint64_t next_index = 0;
+  bool must_read_size = false;
+  uint64_t process = process_generation();
+  std::optional<FrameSender> sender;
+  std::exception_ptr failure;
+
+  std::map<std::string_view, std::shared_ptr<const Schema>> known_schemas;
+  std::shared_ptr<const Schema> schema;
+  std::vector<uint64_t> extents;
+};
+
+Writer::Writer(const std::shared_ptr<Channel>& channel, const std::string& name, const WriterOptions& options)
+    : state_(std::make_unique<State>()) {
+  check_name(name);
+  wire::Request request;
+  wire::Request::OpenWriter& open = *request.mutable_open_writer();
+  open.set_name(name);
+  open.set_mode(static_cast<wire::Request::OpenWriter::Mode>(options.mode));
+  open.set_codec(static_cast<uint32_t>(options.codec));
+  open.set_filters(options.filters);
+  if (options.metadata) open.set_metadata(*options.metadata);
+  if (options.length) open.set_length(*options.length);
+  check_metadata(open.metadata());
+
+  std::unique_ptr<Connection> connection = channel->connect();
+  state_->name = name;
+  state_->length = options.length;
+  state_->next_index = connection->call(request).length();
+  state_->must_read_size = options.mode == WriteMode::resume;
+  state_->sender.emplace(std::move(connection));
+}
+
+Writer::Writer(Writer&&) noexcept = default;
+
+Writer& Writer::operator=(Writer&& other) noexcept {
+  abandon();
+  state_ = std::move(other.state_);
+  return *this;
+}
+
+Writer::~Writer() { abandon(); }
+
+void Writer::append(std::initializer_list<NamedTensor> fields) {
+  const FlatDict dict(fields);
+  append(dict.schema.serialized(), dict.fields);
+}
+
+void Writer::append(const Element& element) {
+  std::vector<Tensor> fields;
+  for (size_t i = 0; i < element.blocks.size(); ++i) fields.push_back(element.field(i));
+  append(element.schema->serialized(), fields);
+}
+
+void Writer::append(Bytes schema, std::span<const Tensor> fields) {
+  State& state = *state_;
+  state.check_open();
+  if (state.length) fail(Code::invalid_argument, "a writer with a length takes put, not append");
+  if (state.must_read_size) {
+    fail(Code::invalid_argument,
+         "a resumed writer goes on after what is already stored; read its length, and skip that many elements");
+  }
+  state.store(state.next_index, schema, fields);
+  ++state.next_index;
+}
+
+void Writer::put(uint64_t index, std::initializer_list<NamedTensor> fields) {
+  const FlatDict dict(fields);
+  put(index, dict.schema.serialized(), dict.fields);
+}
+
+void Writer::put(uint64_t index, Bytes schema, std::span<const Tensor> fields) {
+  State& state = *state_;
+  state.check_open();
+  if (!state.length) fail(Code::invalid_argument, "put needs a writer that was opened with a length");
+  if (index >= *state.length) {
+    throw std::out_of_range(fmt::format("index {} is past the writer's length, {}", index, *state.length));
+  }
+  state.store(index, schema, fields);
+}
+
+std::vector<uint64_t> Writer::missing() {
+  if (!state_->length) fail(Code::invalid_argument, "missing needs a writer that was opened with a length");
+  const wire::Reply reply = state_->call(&wire::Request::mutable_missing);
+  std::vector<uint64_t> indices;
+  for (int i = 0; i + 1 < reply.runs_size(); i += 2) {
+    for (uint64_t offset = 0; offset < reply.runs(i + 1); ++offset) indices.push_back(reply.runs(i) + offset);
+  }
+  return indices;
+}
+
+void Writer::check(Bytes schema, std::span<const Tensor> fields) { state_->check(schema, fields); }
+
+bool Writer::may_block(size_t bytes) const { return state_->sender && state_->sender->may_send(bytes); }
+
+uint64_t Writer::size() {
+  state_->must_read_size = false;
+  return state_->length.value_or(state_->next_index);
+}
+
+void Writer::flush() { state_->call(&wire::Request::mutable_flush); }
+
+void Writer::close() {
+  if (!state_->sender && !state_->failure) return;
+  state_->call(&wire::Request::mutable_close);
+  state_->sender.reset();
+}
+
+void Writer::abandon() noexcept {
+  if (!is_open()) return;
+  try {
+    state_->sender->connection().set_deadline(std::chrono::steady_clock::now() + abandon_time);
+    state_->call(&wire::Request::mutable_abandon);
+  } catch (const std::exception&) {
+    // Hanging up tells the daemon the same.
+  }
+  state_->sender.reset();
+}
+
+bool Writer::is_open() const { return state_ && state_->sender && state_->process == process_generation(); }
+
+}  // namespace tensorstash

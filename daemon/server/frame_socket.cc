@@ -1,0 +1,105 @@
+#include "daemon/server/frame_socket.h"
+
+#include <netinet/tcp.h>
+#include <poll.h>
+
+#include <array>
+#include <boost/asio/read.hpp>
+#include <boost/asio/use_awaitable.hpp>
+
+#include "codec/limits.h"
+
+namespace tensorstash::daemon {
+namespace {
+
+/// Room for a whole frame, so that neither side sleeps in the middle of one.
+constexpr int send_buffer_bytes = limits::MiB;
+
+ssize_t send_with_descriptor(int socket, Bytes bytes, int descriptor) {
+  iovec data{const_cast<uint8_t*>(bytes.data()), bytes.size()};
+  alignas(cmsghdr) std::array<uint8_t, CMSG_SPACE(sizeof(int))> control{};
+  msghdr message{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+  cmsghdr* rights = CMSG_FIRSTHDR(&message);
+  rights->cmsg_len = CMSG_LEN(sizeof(int));
+  rights->cmsg_level = SOL_SOCKET;
+  rights->cmsg_type = SCM_RIGHTS;
+  store(descriptor, CMSG_DATA(rights));
+  return ::sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+}  // namespace
+
+FrameSocket::FrameSocket(Socket socket) : socket_(std::move(socket)), handle_(socket_.native_handle()) {
+  if (socket_.local_endpoint().protocol().family() == AF_UNIX) {
+    ucred credentials{};
+    socklen_t size = sizeof credentials;
+    if (::getsockopt(handle_, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) fail_errno("identify a client");
+    peer_.user = credentials.uid;
+    socket_.set_option(asio::socket_base::send_buffer_size(send_buffer_bytes));
+  } else {
+    const int on = 1;
+    ::setsockopt(handle_, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  }
+}
+
+Task<FrameHeader> FrameSocket::read_header(size_t most) {
+  FrameHeader header;
+  co_await asio::async_read(socket_, asio::buffer(&header, sizeof header), asio::use_awaitable);
+  header.check(most);
+  co_return header;
+}
+
+Task<> FrameSocket::read_payload(FrameHeader header, Buffer& out) {
+  // Pages cost memory only once bytes have come to fill them.
+  out.clear();
+  out.resize(header.payload_bytes);
+  for (size_t done = 0; done < out.size();) {
+    hold(done);
+    done += co_await socket_.async_read_some(asio::buffer(out.data() + done, out.size() - done), asio::use_awaitable);
+  }
+  hold(0);
+}
+
+Task<> FrameSocket::write(Bytes frames, Fd descriptor) {
+  const size_t total = frames.size();
+  while (!frames.empty()) {
+    hold(total);
+    size_t sent = 0;
+    if (!descriptor) {
+      sent = co_await socket_.async_write_some(asio::buffer(frames.data(), frames.size()), asio::use_awaitable);
+    } else if (const ssize_t result = send_with_descriptor(handle_, frames, descriptor.get()); result >= 0) {
+      sent = static_cast<size_t>(result);
+      descriptor = Fd();
+    } else if (errno == EAGAIN) {
+      co_await socket_.async_wait(Socket::wait_write, asio::use_awaitable);
+    } else {
+      throw boost::system::system_error(errno, boost::system::system_category());
+    }
+    frames = frames.subspan(sent);
+  }
+  hold(0);
+}
+
+Task<> FrameSocket::discard_input() {
+  ::shutdown(handle_, SHUT_WR);
+  std::array<uint8_t, 4096> ignored{};
+  while (true) co_await socket_.async_read_some(asio::buffer(ignored), asio::use_awaitable);
+}
+
+void FrameSocket::shut_down() const { ::shutdown(handle_, SHUT_RDWR); }
+
+bool FrameSocket::peer_has_hung_up() const {
+  pollfd watched{handle_, POLLRDHUP, 0};
+  return ::poll(&watched, 1, 0) > 0;
+}
+
+size_t FrameSocket::bytes_stalled(std::chrono::steady_clock::time_point since) const {
+  return moved_.load() < since ? held_bytes_.load() : 0;
+}
+
+void FrameSocket::hold(size_t bytes) {
+  if (bytes > 0) moved_.store(std::chrono::steady_clock::now(), std::memory_order_relaxed);
+  held_bytes_.store(bytes, std::memory_order_relaxed);
+}
+
+}  // namespace tensorstash::daemon

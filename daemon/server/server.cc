@@ -1,0 +1,155 @@
+#include "daemon/server/server.h"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <boost/asio/basic_socket_acceptor.hpp>
+#include <boost/asio/co_spawn.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/strand.hpp>
+#include <boost/asio/use_awaitable.hpp>
+#include <thread>
+
+#include "codec/limits.h"
+#include "daemon/server/session.h"
+#include "system/process.h"
+
+namespace tensorstash::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+using Acceptor = asio::basic_socket_acceptor<asio::generic::stream_protocol>;
+
+/// Also how long an appended element may go without becoming durable.
+constexpr auto tick = 1s;
+constexpr auto loitering_max = 10s;
+constexpr auto accept_retry = 50ms;
+
+void log_failure(const std::exception_ptr& failure) {
+  if (failure) spdlog::error("{}", error_reply(failure).error().message());
+}
+
+/// Accepts connections and keeps house. All of it runs on one strand.
+class Server {
+ public:
+  Server(Store& store, const FolderLock& lock, const ServerOptions& options, unsigned cores)
+      : lock_(lock), idle_exit_(options.idle_exit), context_(store, options.folder, options.token, cores) {}
+
+  void run(std::list<Listener>& listeners, unsigned threads) {
+    for (Listener& listener : listeners) {
+      acceptors_.emplace_back(strand_, asio::generic::stream_protocol(listener.family(), 0),
+                              listener.take_socket().release());
+      asio::co_spawn(strand_, accept(acceptors_.back()), log_failure);
+    }
+    signals_.async_wait([this](boost::system::error_code error, int /*signal*/) {
+      if (!error) stop();
+    });
+    asio::co_spawn(strand_, keep_house(), log_failure);
+    std::vector<std::jthread> others;
+    for (unsigned i = 1; i < threads; ++i) others.emplace_back([this] { io_.run(); });
+    io_.run();
+  }
+
+ private:
+  Task<> accept(Acceptor& acceptor) {
+    asio::steady_timer pause(strand_);
+    for (bool warned = false; acceptor.is_open();) {
+      boost::system::error_code error;
+      Socket socket(asio::make_strand(io_));
+      co_await acceptor.async_accept(socket, asio::redirect_error(asio::use_awaitable, error));
+      if (!acceptor.is_open()) break;
+      if (error) {
+        // Out of descriptors, most likely. The client waits in the backlog until another has left.
+        if (!std::exchange(warned, true)) spdlog::warn("cannot accept a connection: {}", error.message());
+        pause.expires_after(accept_retry);
+        co_await pause.async_wait(asio::use_awaitable);
+        continue;
+      }
+      start_session(std::move(socket));
+    }
+  }
+
+  void start_session(Socket socket) try {
+    last_busy_ = Clock::now();
+    const auto session = std::make_shared<Session>(context_, std::move(socket));
+    sessions_.push_back(session);
+    asio::co_spawn(session->socket().executor(), session->run(),
+                   [session](const std::exception_ptr& failure) { log_failure(failure); });
+  } catch (const std::exception& error) {
+    spdlog::warn("cannot serve a connection: {}", error.what());
+  }
+
+  Task<> keep_house() {
+    while (!stopping_) {
+      boost::system::error_code cancelled;
+      timer_.expires_after(tick);
+      co_await timer_.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+      lock_.show_life();
+      drop_bad_sessions();
+      if (!tidying_.exchange(true)) {
+        context_.disk.post([this] {
+          context_.store.sync();
+          retired_versions_ = context_.store.registry().sweep();
+          tidying_ = false;
+        });
+      }
+      if (context_.connections > 0 || retired_versions_ > 0) last_busy_ = Clock::now();
+      if (idle_exit_ && Clock::now() - last_busy_ >= *idle_exit_) stop();
+    }
+  }
+
+  /// Drops clients who never got in, and those stalled in mid-frame once together they hold too much.
+  void drop_bad_sessions() {
+    std::erase_if(sessions_, [](const auto& session) { return session.expired(); });
+    const Clock::time_point now = Clock::now();
+    size_t stalled_bytes = 0;
+    for (const auto& weak : sessions_) {
+      const auto session = weak.lock();
+      if (!session) continue;
+      const size_t bytes = session->socket().bytes_stalled(now - tick);
+      const bool over_budget = stalled_bytes + bytes > limits::stalled_bytes;
+      if (over_budget || session->is_loitering(now - loitering_max)) {
+        session->socket().shut_down();
+      } else {
+        stalled_bytes += bytes;
+      }
+    }
+  }
+
+  void stop() {
+    if (std::exchange(stopping_, true)) return;
+    for (Acceptor& acceptor : acceptors_) acceptor.close();
+    signals_.cancel();
+    timer_.cancel();
+    for (const auto& weak : sessions_) {
+      if (const auto session = weak.lock()) session->socket().shut_down();
+    }
+  }
+
+  const FolderLock& lock_;
+  const std::optional<std::chrono::seconds> idle_exit_;
+  asio::io_context io_;
+  asio::strand<asio::io_context::executor_type> strand_ = asio::make_strand(io_);
+  asio::signal_set signals_{strand_, SIGTERM, SIGINT};
+  asio::steady_timer timer_{strand_};
+  std::list<Acceptor> acceptors_;
+  std::vector<std::weak_ptr<Session>> sessions_;
+  Clock::time_point last_busy_ = Clock::now();
+  bool stopping_ = false;
+  std::atomic<bool> tidying_ = false;
+  std::atomic<size_t> retired_versions_ = 0;
+  /// Last, so that its pools finish before anything that their tasks use is destroyed.
+  Context context_;
+};
+
+}  // namespace
+
+void serve(Store& store, const FolderLock& lock, std::list<Listener>& listeners, const ServerOptions& options) {
+  const unsigned cores = usable_cores();
+  Server(store, lock, options, cores).run(listeners, std::clamp(cores / 4, 1U, 8U));
+}
+
+}  // namespace tensorstash::daemon

@@ -1,0 +1,209 @@
+#include "daemon/server/session.h"
+
+#include <spdlog/spdlog.h>
+
+#include <boost/asio/post.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/use_awaitable.hpp>
+
+#include "codec/fail.h"
+#include "codec/limits.h"
+#include "daemon/server/read_stream.h"
+
+// GCC 12 can destroy a temporary twice if it is made inside a co_await expression, so lambdas here capture only by
+// reference, and other arguments are named first.
+
+namespace tensorstash::daemon {
+namespace {
+
+/// All that a peer can make the daemon hold before it has been let in.
+constexpr size_t hello_bytes_max = 4 * limits::KiB;
+
+}  // namespace
+
+Session::Session(Context& context, Socket socket)
+    : context_(context),
+      socket_(std::move(socket)),
+      alarm_(socket_.executor(), asio::steady_timer::time_point::max()),
+      requests_(context, socket_.peer()) {
+  ++context_.connections;
+}
+
+Session::~Session() { --context_.connections; }
+
+Task<> Session::run() {
+  std::exception_ptr refusal;
+  try {
+    co_await converse();
+  } catch (const boost::system::system_error& error) {
+    spdlog::trace("a connection ended: {}", error.what());
+  } catch (const std::exception& error) {
+    spdlog::debug("refused a client: {}", error.what());
+    refusal = std::current_exception();
+  }
+  try {
+    co_await drop_writer();
+  } catch (const std::exception& error) {
+    spdlog::debug("could not keep an abandoned writer's elements: {}", error.what());
+  }
+  if (!refusal) co_return;
+  try {
+    unwelcome_since_ = std::chrono::steady_clock::now();
+    wire::Reply reply = error_reply(refusal);
+    co_await send(std::move(reply));
+    co_await socket_.discard_input();
+  } catch (const std::exception& error) {
+    spdlog::trace("a refused connection ended: {}", error.what());
+  }
+}
+
+Task<> Session::converse() {
+  const bool has_room = context_.connections <= limits::connections;
+  FrameHeader header = co_await socket_.read_header(hello_bytes_max);
+  wire::Request request = co_await read_request(header);
+  wire::Reply welcome = greet(context_, socket_.peer(), request);
+  if (!has_room) fail(Code::resource_exhausted, "the daemon is at its limit of {} connections", limits::connections);
+  unwelcome_since_ = std::chrono::steady_clock::time_point::max();
+  co_await send(std::move(welcome));
+
+  while (true) {
+    header = co_await socket_.read_header(limits::frame_bytes);
+    request = co_await read_request(header);
+    if (request.has_open_writer()) break;
+    co_await answer(request);
+    wire::Request().Swap(&request);
+  }
+  co_await serve_writer(request.open_writer());
+}
+
+Task<wire::Request> Session::read_request(FrameHeader header) {
+  if (header.type != FrameType::control) fail(Code::invalid_argument, "malformed frame: data came with no writer open");
+  Buffer payload;
+  co_await socket_.read_payload(header, payload);
+  wire::Request request;
+  parse_control_frame(payload.bytes(), request);
+  co_return request;
+}
+
+Task<> Session::answer(const wire::Request& request) {
+  Response response;
+  try {
+    if (request.has_read()) co_return co_await send_records(request.read());
+    co_await run_on(context_.disk, [&] { response = requests_.answer(request); });
+  } catch (const boost::system::system_error&) {
+    throw;
+  } catch (const std::exception&) {
+    response.reply = error_reply(std::current_exception());
+  }
+  co_await send(std::move(response.reply), std::move(response.descriptor));
+}
+
+Task<> Session::send_records(const wire::Request::Read& request) {
+  std::optional<ReadStream> stream;
+  std::unique_ptr<Buffer> frames = context_.replies.take();
+  for (bool last = false; !last;) {
+    co_await run_on(request.decode() ? context_.compute : context_.disk, [&] {
+      if (!stream) stream.emplace(requests_.lease(request.version(), request.repair()), request);
+      frames->clear();
+      last = stream->next_frame(*frames);
+      if (last) put_control_frame(wire::Reply(), *frames);
+    });
+    co_await socket_.write(frames->bytes());
+  }
+  context_.replies.give_back(std::move(frames));
+}
+
+Task<> Session::serve_writer(const wire::Request::OpenWriter& request) {
+  co_await run_on(context_.disk, [&] {
+    auto writer = context_.store.open_writer(request, [this] { return socket_.peer_has_hung_up(); });
+    ingest_ = std::make_shared<Ingest>(context_, std::move(writer), request, waker());
+  });
+  wire::Reply opened;
+  opened.set_length(ingest_->writer().first_index());
+  co_await send(std::move(opened));
+
+  for (bool open = true; open;) {
+    const FrameHeader header = co_await socket_.read_header(limits::frame_bytes);
+    if (header.type == FrameType::control) {
+      const wire::Request next = co_await read_request(header);
+      open = co_await answer_writer(next.kind_case());
+      continue;
+    }
+    std::unique_ptr<Frame> frame = context_.frames.take();
+    co_await socket_.read_payload(header, frame->payload);
+    ingest_->submit(std::move(frame));
+    while (!ingest_->has_room()) co_await sleep();
+    ingest_->check();
+  }
+}
+
+/// Returns whether the writer is still open.
+Task<bool> Session::answer_writer(wire::Request::KindCase kind) {
+  while (!ingest_->is_idle()) co_await sleep();
+  ingest_->check();
+  if (kind != wire::Request::kAbandon) ingest_->check_between_elements();
+  wire::Reply reply;
+  co_await run_on(context_.disk, [&] {
+    Store& store = context_.store;
+    Store::Writer& writer = ingest_->writer();
+    switch (kind) {
+      case wire::Request::kFlush:
+        return store.flush(writer);
+      case wire::Request::kClose:
+        return store.close(writer);
+      case wire::Request::kAbandon:
+        return store.abandon(writer);
+      case wire::Request::kMissing:
+        for (const uint64_t number : store.missing_runs(writer)) reply.add_runs(number);
+        return;
+      default:
+        fail(Code::invalid_argument, "the request is out of place on a writer's connection");
+    }
+  });
+  co_await send(std::move(reply));
+  co_return kind == wire::Request::kFlush || kind == wire::Request::kMissing;
+}
+
+Task<> Session::drop_writer() {
+  if (!ingest_) co_return;
+  const std::shared_ptr<Ingest> ingest = std::move(ingest_);
+  while (!ingest->is_idle()) co_await sleep();
+  co_await run_on(context_.disk, [&] { context_.store.abandon(ingest->writer()); });
+}
+
+Task<> Session::send(wire::Reply reply, Fd descriptor) {
+  Buffer frame;
+  put_control_frame(reply, frame);
+  co_await socket_.write(frame.bytes(), std::move(descriptor));
+}
+
+Task<> Session::run_on(Workers& pool, std::function<void()> work) {
+  std::exception_ptr failure;
+  std::atomic<bool> done = false;
+  pool.post([&, wake = waker()] {
+    try {
+      work();
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    done = true;
+    wake();
+  });
+  while (!done) co_await sleep();
+  if (failure) std::rethrow_exception(failure);
+}
+
+Task<> Session::sleep() {
+  boost::system::error_code woken;
+  co_await alarm_.async_wait(asio::redirect_error(asio::use_awaitable, woken));
+}
+
+std::function<void()> Session::waker() {
+  return [executor = socket_.executor(), weak = weak_from_this()] {
+    asio::post(executor, [weak] {
+      if (const auto self = weak.lock()) self->alarm_.cancel();
+    });
+  };
+}
+
+}  // namespace tensorstash::daemon

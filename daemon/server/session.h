@@ -1,0 +1,51 @@
+#pragma once
+
+#include <utility>
+
+#include <boost/asio/steady_timer.hpp>
+#include <memory>
+
+#include "daemon/server/frame_socket.h"
+#include "daemon/server/ingest.h"
+
+namespace tensorstash::daemon {
+
+/// One client's connection. It only waits; the work is done by Requests, ReadStream and Ingest on the pools.
+class Session : public std::enable_shared_from_this<Session> {
+ public:
+  /// The socket's executor is a strand.
+  Session(Context& context, Socket socket);
+  ~Session();
+
+  FrameSocket& socket() { return socket_; }
+  /// Whether it still has not said hello, or has been refused and not left, and has been so since before `since`.
+  bool is_loitering(std::chrono::steady_clock::time_point since) const { return unwelcome_since_.load() < since; }
+
+  /// Serves until the connection ends, and leaves an open writer's version filling. Never throws.
+  Task<> run();
+
+ private:
+  Task<> converse();
+  Task<wire::Request> read_request(FrameHeader header);
+  Task<> answer(const wire::Request& request);
+  Task<> send_records(const wire::Request::Read& request);
+  Task<> serve_writer(const wire::Request::OpenWriter& request);
+  Task<bool> answer_writer(wire::Request::KindCase kind);
+  Task<> drop_writer();
+  Task<> send(wire::Reply reply, Fd descriptor = {});
+
+  /// Runs `work` on a pool, and rethrows what it throws.
+  Task<> run_on(Workers& pool, std::function<void()> work);
+  /// Returns after the next call of the function from `waker`, or sooner.
+  Task<> sleep();
+  std::function<void()> waker();
+
+  Context& context_;
+  FrameSocket socket_;
+  asio::steady_timer alarm_;
+  std::atomic<std::chrono::steady_clock::time_point> unwelcome_since_ = std::chrono::steady_clock::now();
+  Requests requests_;
+  std::shared_ptr<Ingest> ingest_;
+};
+
+}  // namespace tensorstash::daemon

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "daemon/store/index_file.h"
+#include "daemon/store/segment_writer.h"
+#include "daemon/store/version.h"
+
+namespace tensorstash::daemon {
+
+/// A frame on its way into a segment.
+struct Frame {
+  Buffer payload;
+  RawFrame raw;
+  std::shared_ptr<Catalog> catalog;
+  EncodedFrame encoded;
+};
+
+/// A filling version while it has writers: their open segments, and what is not durable yet. Not thread-safe.
+/// After any method has thrown it may only be destroyed, which falls back to the last commit.
+class Fill {
+ public:
+  /// Tells writers apart. Each has segments of its own.
+  using WriterId = uint64_t;
+
+  Fill(Disk& disk, std::shared_ptr<Version> version);
+
+  const std::shared_ptr<Version>& version() const { return version_; }
+  /// What the next commit will save.
+  Manifest& manifest() { return manifest_; }
+  bool is_dirty() const { return dirty_; }
+  /// Whether it has a fixed length, and every index is there.
+  bool is_complete() const;
+  /// Pairs of a first index and a count.
+  std::vector<uint64_t> missing_runs() const;
+
+  void append(WriterId writer, Frame& frame);
+  /// Closes the writer's segment.
+  void leave(WriterId writer);
+  /// Makes all that every writer has appended durable.
+  void commit();
+  void seal();
+
+ private:
+  bool drop_duplicates(WriterId writer, Frame& frame);
+  SegmentWriter& segment_for(WriterId writer, const std::shared_ptr<Catalog>& catalog);
+
+  Disk& disk_;
+  const std::shared_ptr<Version> version_;
+  Manifest manifest_;
+  Summary summary_;
+  IndexWriter index_;
+  /// For a fixed length only.
+  std::vector<bool> present_;
+  std::map<WriterId, SegmentWriter> segments_;
+  bool dirty_ = false;
+  bool has_new_files_ = true;
+};
+
+}  // namespace tensorstash::daemon

@@ -1,0 +1,101 @@
+#include "daemon/store/folder_lock.h"
+
+#include <fcntl.h>
+#include <spdlog/spdlog.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <ctime>
+
+#include "codec/fail.h"
+#include "codec/segment_format.h"
+#include "system/address.h"
+
+namespace tensorstash::daemon {
+namespace {
+
+constexpr const char* format_file_name = "format";
+constexpr std::time_t presumed_dead_seconds = 10;
+constexpr std::string_view host_prefix = "host ";
+
+void make_folders(Disk& disk, const Path& folder) {
+  if (std::filesystem::exists(folder)) return;
+  make_folders(disk, folder.parent_path());
+  try {
+    disk.make_folder(folder);
+  } catch (const Error&) {
+    if (!std::filesystem::is_directory(folder)) throw;
+  }
+  disk.sync_folder(folder.parent_path());
+}
+
+bool has_sound_format_file(const Path& path) {
+  if (!std::filesystem::exists(path)) return false;
+  return unwrap_file(bytes_of(Fd::open(path, O_RDONLY).read(0, 4096))).has_value();
+}
+
+/// Files called "lock" and "format" in a folder that was never a store are somebody's own.
+void check_is_free_or_store(const Path& folder) {
+  for (const char* name : {"lock", format_file_name}) {
+    if (std::filesystem::exists(folder / name) && !holds_store(folder)) {
+      fail(Code::invalid_argument, "{} is not a store, and has a file of its own called {}; choose another folder",
+           quote(folder.native()), quote(name));
+    }
+  }
+}
+
+std::string host_name() {
+  utsname names{};
+  ::uname(&names);
+  return names.nodename;
+}
+
+}  // namespace
+
+FolderLock::FolderLock(Disk& disk, const Path& folder) {
+  make_folders(disk, folder);
+  const Path format_path = folder / format_file_name;
+  const bool has_format = has_sound_format_file(format_path);
+  if (!has_format) check_is_free_or_store(folder);
+  make_folders(disk, folder / versions_folder_name);
+
+  File lock = disk.open(folder / "lock");
+  const bool locked = ::flock(lock.fd.get(), LOCK_EX | LOCK_NB) == 0;
+  if (!locked && errno != EWOULDBLOCK) fail_errno("lock " + quote(lock.path.native()));
+  struct stat status {};
+  ::fstat(lock.fd.get(), &status);
+  const std::string holder = lock.fd.read(0, 512);
+  const std::string self = std::string(host_prefix) + host_name();
+  const bool alive = !locked || std::abs(std::time(nullptr) - status.st_mtime) < presumed_dead_seconds;
+  if (alive && holder.starts_with(host_prefix) && holder != self) {
+    fail(Code::unavailable, "{} is being served from the host {}; give each host its own folder",
+         quote(folder.native()), quote(holder.substr(host_prefix.size())));
+  }
+  if (!locked) {
+    throw FolderBusy(Code::unavailable, fmt::format("another daemon is serving {}", quote(folder.native())));
+  }
+
+  try {
+    disk.write(lock, 0, bytes_of(self));
+    disk.truncate(lock, self.size());
+    if (!has_format) {
+      disk.rename(disk.stage(format_path, wrap_file({}).bytes()), format_path);
+      disk.sync_folder(folder);
+    }
+  } catch (const Error& error) {
+    // On a full disk the daemon must still start, or nothing could be read or deleted.
+    if (error.code() != Code::resource_exhausted) throw;
+    spdlog::warn("{}", error.what());
+  }
+  lock_ = std::move(lock.fd);
+}
+
+FolderLock::~FolderLock() {
+  if (::ftruncate(lock_.get(), 0) != 0) spdlog::warn("cannot clear the lock file");
+}
+
+void FolderLock::show_life() const { ::futimens(lock_.get(), nullptr); }
+
+}  // namespace tensorstash::daemon

@@ -1,0 +1,40 @@
+#include "daemon/store/index_file.h"
+
+#include "codec/checksum.h"
+#include "codec/limits.h"
+
+namespace tensorstash::daemon {
+namespace {
+/// Part of the file format, since the checksum is of the blocks' hashes.
+constexpr size_t block_bytes = 2 * limits::MiB;
+}  // namespace
+
+void IndexWriter::set(uint64_t index, IndexEntry entry) {
+  const uint64_t offset = index * sizeof(uint64_t);
+  if (offset != run_start_ + run_.size() || offset % block_bytes == 0) {
+    write_out();
+    run_start_ = offset;
+  }
+  run_.put_fixed(entry.bits());
+}
+
+void IndexWriter::write_out() {
+  if (run_.empty()) return;
+  disk_.write(file_, run_start_, run_.bytes());
+  run_start_ += run_.size();
+  run_.clear();
+}
+
+void for_each_block(const Fd& file, const std::function<void(uint64_t, Bytes)>& visit) {
+  const uint64_t size = file.size();
+  for (uint64_t offset = 0; offset < size; offset += block_bytes)
+    visit(offset, bytes_of(file.read(offset, block_bytes)));
+}
+
+uint64_t checksum_of_file(const Fd& file) {
+  uint64_t checksum = 0;
+  for_each_block(file, [&](uint64_t /*offset*/, Bytes block) { checksum = scramble(checksum) + hash_of(block); });
+  return checksum;
+}
+
+}  // namespace tensorstash::daemon

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "codec/segment_format.h"
+#include "daemon/store/disk.h"
+
+namespace tensorstash::daemon {
+
+/// Writes index entries, in as few calls as their order allows.
+class IndexWriter {
+ public:
+  IndexWriter(Disk& disk, File file) : disk_(disk), file_(std::move(file)) {}
+
+  const File& file() const { return file_; }
+  void set(uint64_t index, IndexEntry entry);
+  /// Hands the entries so far to the kernel.
+  void write_out();
+
+ private:
+  Disk& disk_;
+  File file_;
+  uint64_t run_start_ = 0;
+  Buffer run_;
+};
+
+/// Calls `visit(offset, bytes)` over a whole file, in bounded memory.
+void for_each_block(const Fd& file, const std::function<void(uint64_t, Bytes)>& visit);
+
+uint64_t checksum_of_file(const Fd& file);
+
+}  // namespace tensorstash::daemon

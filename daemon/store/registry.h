@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "daemon/store/version.h"
+
+namespace tensorstash::daemon {
+
+/// Which versions exist, by name and by id. Thread-safe, and look-ups never wait for the disk.
+/// Changes to one name must come one at a time.
+class Registry {
+ public:
+  struct Versions {
+    std::shared_ptr<Version> sealed;
+    std::shared_ptr<Version> filling;
+  };
+
+  /// Loads the versions in `folder`, and finishes or undoes whatever a crash interrupted.
+  Registry(Disk& disk, Path folder);
+
+  Versions find(const std::string& name) const;
+  /// Retired versions too, while they last. Throws NotFound.
+  std::shared_ptr<Version> version(const std::string& id) const;
+  /// In order of name.
+  std::vector<std::shared_ptr<Version>> all() const;
+  /// Folders whose manifests are both damaged.
+  const std::vector<std::string>& unreadable() const { return unreadable_; }
+  /// Throws NotFound with what is known about `name`.
+  [[noreturn]] void fail_missing(const std::string& name) const;
+
+  /// Starts the filling version of a name that has none.
+  std::shared_ptr<Version> start(Manifest manifest, Version* base);
+  /// Makes a filling version that has been sealed the one that readers get, and retires the one before it.
+  void promote(const std::shared_ptr<Version>& version);
+  void retire(const std::shared_ptr<Version>& version);
+  /// Retires older versions of `name` that the disk refused to retire earlier. They must go before the newest does,
+  /// or a restart would bring them back.
+  void retire_superseded(const std::string& name);
+
+  /// Deletes the retired versions that nobody reads any more. Returns how many are left.
+  size_t sweep();
+
+ private:
+  void load(const Path& path);
+  void adopt(const std::shared_ptr<Version>& version);
+  void unlist(const std::shared_ptr<Version>& version);
+
+  Disk& disk_;
+  const Path folder_;
+  std::vector<std::string> unreadable_;
+
+  mutable std::mutex mutex_;
+  std::map<std::string, Versions> by_name_;
+  std::map<std::string, std::shared_ptr<Version>> by_id_;
+  std::vector<std::shared_ptr<Version>> retired_;
+  std::vector<std::shared_ptr<Version>> superseded_;
+  uint64_t last_sequence_ = 0;
+};
+
+}  // namespace tensorstash::daemon

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "codec/protocol.pb.h"
+#include "daemon/store/fill.h"
+#include "daemon/store/registry.h"
+
+namespace tensorstash::daemon {
+
+/// The datasets in a data folder, and the rules for who may write them when. Thread-safe. Its methods wait for the
+/// disk, and for other changes to the same name.
+class Store {
+  struct Slot;
+
+ public:
+  /// One open writer. Pass it to `close` or `abandon` in the end.
+  class Writer {
+   public:
+    /// How many elements were there when it opened.
+    uint64_t first_index() const { return first_index_; }
+
+   private:
+    friend class Store;
+    std::shared_ptr<Slot> slot_;
+    Fill::WriterId id_ = 0;
+    uint64_t first_index_ = 0;
+    std::function<bool()> has_hung_up_;
+    /// Why it may not go on.
+    std::exception_ptr shut_out_;
+    /// Otherwise it was shut out, has left, or other writers have completed its version.
+    bool attached_ = false;
+  };
+
+  /// The caller holds the folder's FolderLock.
+  Store(Disk& disk, const Path& folder);
+
+  Registry& registry() { return registry_; }
+
+  /// `has_hung_up` lets a new writer take over at once from one that died, whose last frames are still being read.
+  std::shared_ptr<Writer> open_writer(const wire::Request::OpenWriter& request, std::function<bool()> has_hung_up);
+  /// If one of these fails on the disk, the version falls back to its last commit and all its writers are shut out.
+  void append(Writer& writer, Frame& frame);
+  void flush(Writer& writer);
+  void close(Writer& writer);
+  void abandon(Writer& writer);
+  std::vector<uint64_t> missing_runs(Writer& writer);
+
+  void remove(const std::string& name);
+  /// Commits whatever writers have appended.
+  void sync();
+
+ private:
+  /// What is going on under one name. It exists while anyone holds it.
+  struct Slot {
+    std::string name;
+    std::mutex mutex;
+    /// Set while there are writers.
+    std::unique_ptr<Fill> fill;
+    std::vector<std::shared_ptr<Writer>> writers;
+  };
+
+  std::shared_ptr<Slot> slot_for(const std::string& name);
+  std::shared_ptr<Version> choose_version(Slot& slot, const wire::Request::OpenWriter& request);
+  std::shared_ptr<Version> start_version(Slot& slot, const wire::Request::OpenWriter& request, bool extend);
+  template <typename Action>
+  void with_fill(Writer& writer, Action action);
+  template <typename Action>
+  void guarded(Slot& slot, Action action);
+  void commit(Slot& slot);
+  void seal(Slot& slot);
+  void leave(Slot& slot, Writer& writer);
+  void take_over(Slot& slot, const Error& reason);
+  static void end_fill(Slot& slot, const std::exception_ptr& reason);
+
+  Disk& disk_;
+  Registry registry_;
+
+  std::mutex mutex_;
+  std::map<std::string, std::weak_ptr<Slot>> slots_;
+  std::atomic<Fill::WriterId> last_writer_ = 0;
+};
+
+}  // namespace tensorstash::daemon

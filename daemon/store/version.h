@@ -1,0 +1,71 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "daemon/store/manifest_file.h"
+#include "system/mapped_version.h"
+
+namespace tensorstash::daemon {
+
+/// One version's folder: its manifest, index and segments. Thread-safe, but for one writer (a Fill) at a time.
+///
+/// A reader's lease is a shared lock on the index, held by its mapping. So it follows forks, ends with the process,
+/// and outlives the daemon.
+class Version : public std::enable_shared_from_this<Version> {
+ public:
+  Version(Disk& disk, Path folder, Manifest manifest);
+
+  /// Makes a version in `parent` that appears whole or not at all. It starts with the elements of `base`, if any.
+  static std::shared_ptr<Version> create(Disk& disk, const Path& parent, Manifest manifest, Version* base);
+
+  const std::string& id() const { return id_; }
+  Path folder() const;
+  std::shared_ptr<const Manifest> manifest() const;
+  uint64_t disk_bytes() const;
+
+  /// Makes `manifest` durable, and current. All that it counts must have been synced. If it throws, either manifest
+  /// may be on disk, so the new one is still current, but as a filling one.
+  void save(Manifest manifest);
+  /// Removes what the manifest does not count: torn tails, and files that were never listed.
+  void trim();
+  /// Makes the index of a filling version agree with the manifest, and opens it for writing.
+  File prepare_index();
+
+  /// The index, read-only and locked. Rebuilds it if it has the wrong size or, with `repair`, the wrong content.
+  Fd lease(bool repair);
+  OpenedSegment open_segment(uint32_t position) const;
+  /// The daemon's own mapping, which its socket readers share. It is a lease too.
+  std::shared_ptr<MappedVersion> mapped(bool repair);
+  /// Describes any damage that reading the elements would not show.
+  std::vector<std::string> check_files();
+
+  /// Takes the version out of the store for good, but leaves it readable. Needs no free space.
+  void retire();
+  /// Deletes a retired version's files unless someone has a lease. Returns whether they are gone.
+  bool try_remove();
+
+ private:
+  /// Not open if there is no such file. Throws NotFound once the version has been removed.
+  Fd open_file(const std::string& name) const;
+  bool index_is_sound(const Manifest& manifest, bool check_content) const;
+  File rebuild_index(const Manifest& manifest);
+
+  Disk& disk_;
+  const std::string id_;
+
+  mutable std::mutex mutex_;
+  Path folder_;
+  std::shared_ptr<const Manifest> manifest_;
+  std::weak_ptr<MappedVersion> mapped_;
+  bool removed_ = false;
+
+  /// Held while the index is checked, rebuilt or leased, and so while the folder is renamed or removed.
+  std::mutex index_mutex_;
+  /// Of the last rebuilt index, which differs from the manifest's where damage has cost records.
+  std::optional<uint64_t> rebuilt_checksum_;
+};
+
+}  // namespace tensorstash::daemon

@@ -1,0 +1,79 @@
+#include "system/mapped_version.h"
+
+#include <algorithm>
+#include <array>
+
+#include "codec/fail.h"
+
+namespace tensorstash {
+namespace {
+
+/// Each step of finding a record misses the cache, so the steps run over this many records at a time.
+constexpr size_t group_size = 32;
+constexpr uint64_t cache_line_bytes = 64;
+constexpr uint64_t prefetched_bytes_max = 1024;
+
+/// Starts loading a record's own entry, and the start of its chunks if it has any.
+void prefetch(Bytes segment, IndexEntry entry) {
+  const bool looks_small = entry.reach() <= small_element_bytes;
+  const uint64_t bytes = looks_small ? std::min(entry.reach(), prefetched_bytes_max) + cache_line_bytes : 1;
+  const uint64_t end = std::min<uint64_t>(entry.head() + bytes, segment.size());
+  for (uint64_t offset = entry.head(); offset < end; offset += cache_line_bytes) __builtin_prefetch(&segment[offset]);
+}
+
+}  // namespace
+
+MappedVersion::Segment::Segment(const OpenedSegment& opened)
+    : mapping(opened.file, opened.records_end), definitions(opened.salt, bytes_of(opened.definitions)) {}
+
+MappedVersion::MappedVersion(const Fd& index, uint64_t length, SegmentOpener open_segment)
+    : index_(index, length * sizeof(uint64_t)), open_segment_(std::move(open_segment)) {}
+
+void MappedVersion::add_records(std::span<const uint64_t> indices, RecordSet& records) {
+  // A small cache in front of the lock, which also keeps `records` from holding one segment many times over.
+  std::array<std::pair<uint32_t, const Segment*>, 16> held{};
+  std::array<uint64_t, group_size> entries;
+  std::array<const Segment*, group_size> segments;
+  for (; !indices.empty(); indices = indices.subspan(std::min(group_size, indices.size()))) {
+    const size_t count = std::min(group_size, indices.size());
+    for (size_t i = 0; i < count; ++i) entries[i] = entry_of(indices[i]).bits();
+    for (size_t i = 0; i < count; ++i) {
+      const IndexEntry entry(entries[i]);
+      if (!entry.present()) fail(Code::data_loss, "element {} is damaged: its record cannot be found", indices[i]);
+      auto& [position, segment] = held[entry.segment() % held.size()];
+      if (segment == nullptr || position != entry.segment()) {
+        position = entry.segment();
+        segment = &hold_segment(indices[i], position, records);
+      }
+      segments[i] = segment;
+      prefetch(segment->mapping.bytes(), entry);
+    }
+    for (size_t i = 0; i < count; ++i) {
+      const IndexEntry entry(entries[i]);
+      records.add_stored(indices[i], entry.segment(), segments[i]->mapping.bytes(), entry.head(),
+                         segments[i]->definitions);
+    }
+  }
+}
+
+IndexEntry MappedVersion::entry_of(uint64_t index) const {
+  const Bytes bytes = index_.bytes();
+  return IndexEntry(index < bytes.size() / sizeof(uint64_t) ? load<uint64_t>(&bytes[index * sizeof(uint64_t)]) : 0);
+}
+
+const MappedVersion::Segment& MappedVersion::hold_segment(uint64_t index, uint32_t position, RecordSet& records) {
+  std::unique_lock lock(mutex_);
+  if (position >= segments_.size() || !segments_[position]) {
+    lock.unlock();
+    const OpenedSegment opened = open_segment_(position);
+    if (!opened.file) fail(Code::data_loss, "element {} is damaged: its segment is missing", index);
+    auto segment = std::make_shared<const Segment>(opened);
+    lock.lock();
+    if (position >= segments_.size()) segments_.resize(position + 1);
+    if (!segments_[position]) segments_[position] = std::move(segment);
+  }
+  records.keep(segments_[position]);
+  return *segments_[position];
+}
+
+}  // namespace tensorstash

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "codec/record_set.h"
+#include "codec/segment_format.h"
+#include "system/mapping.h"
+
+namespace tensorstash {
+
+struct OpenedSegment {
+  /// Not open if the file is gone.
+  Fd file;
+  uint64_t salt = 0;
+  uint64_t records_end = 0;
+  std::string definitions;
+};
+
+/// Finds a version's records in its mapped files, for a client on the daemon's host or for the daemon itself.
+/// Segments are opened when they are first needed. Thread-safe.
+class MappedVersion {
+ public:
+  using SegmentOpener = std::function<OpenedSegment(uint32_t segment)>;
+
+  /// The lock on `index`, which is the lease, lasts as long as this object.
+  MappedVersion(const Fd& index, uint64_t length, SegmentOpener open_segment);
+
+  /// Adds the elements to `records`, which keeps their files mapped. Call it under a MappedReads.
+  void add_records(std::span<const uint64_t> indices, RecordSet& records);
+
+ private:
+  struct Segment {
+    explicit Segment(const OpenedSegment& opened);
+    Mapping mapping;
+    Definitions definitions;
+  };
+
+  IndexEntry entry_of(uint64_t index) const;
+  const Segment& hold_segment(uint64_t index, uint32_t position, RecordSet& records);
+
+  Mapping index_;
+  SegmentOpener open_segment_;
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<const Segment>> segments_;
+};
+
+}  // namespace tensorstash

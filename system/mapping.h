@@ -1,0 +1,38 @@
+#pragma once
+
+#include "codec/bytes.h"
+#include "system/fd.h"
+
+namespace tensorstash {
+
+/// A read-only mapping of a file's start, with `slack_bytes` readable behind it. It keeps the file open and its locks
+/// held, without using a descriptor. Read it only while a MappedReads is alive on the same thread.
+class Mapping {
+ public:
+  /// Maps at most `bytes`, and less if the file is shorter.
+  Mapping(const Fd& file, uint64_t bytes);
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  Bytes bytes() const { return bytes_; }
+  /// Passes madvise's `advice` on the pages that cover [begin, end), as far as they are mapped.
+  void advise(uint64_t begin, uint64_t end, int advice) const;
+
+ private:
+  void* reserved_ = nullptr;
+  size_t reserved_bytes_ = 0;
+  Bytes bytes_;
+};
+
+/// While one is alive, a mapped page that was cut off or cannot be read gives this thread zeros instead of SIGBUS,
+/// and so fails its checksum. The zeros stay until the file is mapped again.
+class MappedReads {
+ public:
+  MappedReads();
+  MappedReads(const MappedReads&) = delete;
+  MappedReads& operator=(const MappedReads&) = delete;
+  ~MappedReads();
+};
+
+}  // namespace tensorstash
