@@ -115,6 +115,7 @@ class LaneSearch {
   /// Each part's share of what lies at `start`.
   std::vector<Bytes> streams_in(const uint8_t* start, size_t bytes_per_value) const {
     std::vector<Bytes> streams;
+    streams.reserve(parts_.size());
     ByteReader in({start, count_ * bytes_per_value});
     for (const Part& part : parts_) streams.push_back(in.take(value_count(part) * bytes_per_value));
     return streams;

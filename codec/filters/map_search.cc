@@ -111,7 +111,7 @@ std::optional<ValueMap> find_scale(const Evidence& evidence) {
   std::optional<ValueMap> best;
   double best_unit = 0;
   for (const auto& [kind, guess] : guesses) {
-    if (!(guess >= 1 / factor_max && guess <= factor_max)) continue;
+    if (!is_valid_factor(guess)) continue;
     const auto factor = static_cast<Float>(guess);
     const double unit = kind == divided ? 1 / static_cast<double>(factor) : factor;
     size_t wrong = 0;

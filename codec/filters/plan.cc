@@ -29,7 +29,7 @@ bool is_valid(const ValueMap& map) {
   if (!std::has_single_bit(map.value_bytes) || !std::has_single_bit(map.lane_bytes)) return false;
   if (map.kind == MapKind::identity) return map.lane_bytes == map.value_bytes;
   if (map.is_scaled()) {
-    return map.value_bytes >= 4 && map.lane_bytes <= 4 && map.factor >= 1 / factor_max && map.factor <= factor_max;
+    return map.value_bytes >= 4 && map.lane_bytes <= 4 && is_valid_factor(map.factor);
   }
   return map.lane_bytes < map.value_bytes && (map.kind == MapKind::narrow || map.lane_bytes == 1);
 }

@@ -42,8 +42,8 @@ struct ValueMap {
   }
 };
 
-/// Scale factors lie within this ratio of 1, so that no result is denormal and flush-to-zero changes nothing.
-constexpr double factor_max = 0x1p60;
+/// Within these bounds no scaled value is denormal, so flush-to-zero changes nothing.
+constexpr bool is_valid_factor(double factor) { return factor >= 0x1p-60 && factor <= 0x1p60; }
 
 /// Moves a lane's sign to its lowest bit.
 enum class Fold : uint8_t { none, zigzag, rotate };

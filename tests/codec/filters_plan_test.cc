@@ -181,11 +181,18 @@ bool loses_data(Body body) {
   }
 }
 
+/// As torch.set_flush_denormal does.
+void flush_denormals() {
+#ifdef __x86_64__
+  __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+#endif
+}
+
 class FilterPlans : public testing::Test {
  protected:
   void TearDown() override {
     hwy::SetSupportedTargetsForTest(0);
-    std::fesetround(FE_TONEAREST);
+    std::fesetenv(FE_DFL_ENV);
   }
 
   /// One Highway target for each set of kernels that this machine can run.
@@ -229,7 +236,7 @@ TEST_F(FilterPlans, EveryTargetWritesTheSameBytesAndReadsThemBack) {
   for (const int count : taken) EXPECT_GT(count, 100);
 }
 
-TEST_F(FilterPlans, TheRoundingModeChangesNothing) {
+TEST_F(FilterPlans, RoundingAndFlushingModesChangeNothing) {
   int taken = 0;
   for (uint64_t seed = 0; seed < 600; ++seed) {
     const Case sample(seed);
@@ -238,11 +245,12 @@ TEST_F(FilterPlans, TheRoundingModeChangesNothing) {
     ++taken;
     for (const int mode : {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO}) {
       std::fesetround(mode);
+      if (mode != FE_UPWARD) flush_denormals();
       Buffer out;
       apply_plan(sample.plan, sample.part, sample.data(), out);
       const auto back = undone(sample.plan, sample.part, usual.bytes());
       ASSERT_EQ(std::fegetround(), mode);
-      std::fesetround(FE_TONEAREST);
+      std::fesetenv(FE_DFL_ENV);
       ASSERT_TRUE(copy_of(out.bytes()) == copy_of(usual.bytes())) << seed;
       ASSERT_TRUE(back == copy_of({sample.data(), sample.part.size_bytes})) << seed;
     }
