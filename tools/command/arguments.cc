@@ -1,0 +1,114 @@
+#include "tools/command/arguments.h"
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <charconv>
+#include <string_view>
+
+#include "codec/error.h"
+
+namespace tensorstash::command {
+namespace {
+
+constexpr const char* footer = R"(Examples:
+  tensorstash --address ./stash ls
+  tensorstash --address ./stash get train 0 --json
+  tensorstash --address unix:/path/to/socket verify
+
+Exit status: 0 on success, 1 on failure or if verify finds damage, 2 for a mistake in the arguments.)";
+
+/// CLI11 would read "010" as octal.
+int64_t parse_index(const std::string& text) {
+  int64_t index = 0;
+  const char* const end = text.data() + text.size();
+  const auto [parsed_to, error] = std::from_chars(text.data(), end, index);
+  if (error != std::errc{} || parsed_to != end) {
+    throw UsageError("INDEX must be a decimal integer of at most 64 bits, not " + quote(text));
+  }
+  return index;
+}
+
+void add_shared_options(CLI::App& app, Arguments& arguments) {
+  const auto set_address = [&arguments](const std::string& address) {
+    // An unset shell variable must not send `rm` to the default daemon.
+    if (address.empty()) throw UsageError("--address is empty");
+    arguments.address = address;
+  };
+  app.add_option_function<std::string>("-a,--address", set_address,
+                                       "A store's folder, unix:PATH or tcp://HOST:PORT\n"
+                                       "(default: $TENSORSTASH_ADDRESS, else the system daemon)")
+      ->type_name("ADDRESS");
+  app.add_flag("--json", arguments.json, "Print one JSON value, and errors as JSON on standard error");
+}
+
+void add_actions(CLI::App& app, Arguments& arguments) {
+  const auto add_action = [&](Action action, const char* word, const char* description, const char* details) {
+    CLI::App* const added = app.add_subcommand(word, description)->group("Commands")->footer(details);
+    added->callback([&arguments, action] { arguments.action = action; });
+    add_shared_options(*added, arguments);
+    return added;
+  };
+  const auto add_name = [&](CLI::App* action, const char* description = "The dataset") {
+    const auto set_name = [&arguments](const std::string& name) { arguments.name = name; };
+    return action->add_option_function<std::string>("NAME", set_name, description)->type_name("");
+  };
+
+  add_action(Action::ls, "ls", "List the datasets", "A name that is being replaced has two lines: sealed and filling.");
+
+  add_name(add_action(Action::info, "info", "Show a dataset's fields, sizes and filters",
+                      "A ? in a shape is a dimension that differs between elements."))
+      ->required();
+
+  CLI::App* const get = add_action(Action::get, "get", "Show one element",
+                                   "Long values are abridged and floats are rounded; --json gives them exactly.");
+  add_name(get)->required();
+  const auto set_index = [&arguments](const std::string& text) { arguments.index = parse_index(text); };
+  get->add_option_function<std::string>("INDEX", set_index, "The element, from 0; -1 is the last")
+      ->type_name("")
+      ->required();
+
+  add_name(add_action(Action::rm, "rm", "Delete a dataset",
+                      "Deletes its sealed and filling versions, without asking. Open readers carry on."))
+      ->required();
+
+  add_name(add_action(Action::verify, "verify", "Check every element and file for damage",
+                      "Changes nothing. Exits with 1 if it finds damage; salvage then saves the rest."),
+           "The dataset (default: all of them)");
+
+  CLI::App* const salvage =
+      add_action(Action::salvage, "salvage", "Copy a dataset's undamaged elements to a new dataset",
+                 "Keeps the order and the metadata. Elements after one that is left out get lower indices.");
+  add_name(salvage, "The damaged dataset, which stays as it is")->required();
+  salvage->add_option("NEW", arguments.new_name, "A name that is not in use")->type_name("")->required();
+
+  add_action(Action::status, "status", "Show the daemon's state and disk use", "");
+}
+
+}  // namespace
+
+bool parse_arguments(int argc, const char* const* argv, Arguments& arguments) {
+  // Parsing may fail before it reaches the flag.
+  const auto* const options_end = std::find(argv, argv + argc, std::string_view("--"));
+  arguments.json = std::find(argv, options_end, std::string_view("--json")) != options_end;
+
+  CLI::App app("Inspects and looks after the datasets in a tensorstash store.", "tensorstash");
+  app.set_version_flag("--version", "tensorstash " TENSORSTASH_VERSION, "Print the version and exit");
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  app.require_subcommand(1);
+  add_shared_options(app, arguments);
+  add_actions(app, arguments);
+  app.footer(footer);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& answer) {
+    app.exit(answer);
+    return false;
+  } catch (const CLI::ParseError& error) {
+    if (!app.get_subcommands().empty() || error.get_name() != "RequiredError") throw UsageError(error.what());
+    const auto unknown = app.remaining();
+    throw UsageError(unknown.empty() ? "a command is required" : quote(unknown.front()) + " is not a command");
+  }
+  return true;
+}
+
+}  // namespace tensorstash::command

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+
+namespace tensorstash::command {
+
+enum class Action : uint8_t { ls, info, get, rm, verify, salvage, status };
+
+struct Arguments {
+  Action action = Action::ls;
+  /// As the user typed it; empty for the default.
+  std::string address;
+  std::optional<std::string> name;
+  std::string new_name;
+  /// Negative to count from the end.
+  int64_t index = 0;
+  bool json = false;
+};
+
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// Returns false if it has answered --help or --version. Sets `arguments.json` even if it throws UsageError.
+bool parse_arguments(int argc, const char* const* argv, Arguments& arguments);
+
+}  // namespace tensorstash::command

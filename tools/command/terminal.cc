@@ -1,0 +1,79 @@
+#include "tools/command/terminal.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+
+#include "codec/error.h"
+
+namespace tensorstash::command {
+namespace {
+
+constexpr const char* clear_line = "\r\033[K";
+
+/// The columns that `text` takes in a terminal, found from how much fmt would pad it.
+size_t width_of(std::string_view text) {
+  const size_t padded_width = 2 * text.size();
+  return padded_width - (fmt::formatted_size("{:{}}", text, padded_width) - text.size());
+}
+
+}  // namespace
+
+std::string shown(std::string_view text) {
+  const bool plain = !text.empty() && is_printable(text) && text[0] != '"' && text[0] != ' ' && text.back() != ' ';
+  return plain ? std::string(text) : quote(text);
+}
+
+std::string shown_message(std::string_view message) {
+  return is_printable(message) ? std::string(message) : quote(message);
+}
+
+std::string shown_path(std::string_view path) { return path.empty() ? "(element)" : shown(path); }
+
+std::string shown_bytes(uint64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  constexpr std::array units = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  double amount = static_cast<double>(bytes) / 1024;
+  size_t unit = 0;
+  for (; amount >= 1024; amount /= 1024) ++unit;
+  return fmt::format("{:.1f} {}", amount, units[unit]);
+}
+
+std::string counted(uint64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+void print_table(const Table& rows, std::string_view alignment, std::string_view indent) {
+  std::vector<size_t> widths(alignment.size());
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
+  }
+  for (const auto& row : rows) {
+    std::string line(indent);
+    for (size_t i = 0; i < row.size(); ++i) {
+      const std::string padding(widths[i] - width_of(row[i]), ' ');
+      line += alignment[i] == '>' ? padding + row[i] : row[i] + padding;
+      line += "  ";
+    }
+    line.erase(line.find_last_not_of(' ') + 1);
+    fmt::print("{}\n", line);
+  }
+}
+
+Progress::Progress(std::string_view name, uint64_t total)
+    : label_(shown(name)), total_(total), visible_(total > 0 && isatty(STDERR_FILENO) == 1) {}
+
+Progress::~Progress() {
+  if (percent_ > 0) std::fputs(clear_line, stderr);
+}
+
+void Progress::show(uint64_t done) {
+  if (!visible_) return;
+  const uint64_t percent = 100 * done / total_;
+  if (percent_.exchange(percent) != percent) fmt::print(stderr, "{}{}: {}%", clear_line, label_, percent);
+}
+
+}  // namespace tensorstash::command
