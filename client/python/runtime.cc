@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "client/interrupt.h"
+#include "system/process.h"
 
 namespace tensorstash::python {
 namespace {
@@ -70,10 +71,14 @@ void Turns::lock() {
     if (holder_ == std::this_thread::get_id()) {
       fail(Code::invalid_argument, "this object was called from inside one of its own calls");
     }
+    if (holder_ != std::thread::id() && holder_process_ != process_generation()) {
+      fail(Code::invalid_argument, "another thread was using this object when the process forked; open a new one");
+    }
     const GilReleased released;
     while (!mutex_.try_lock_for(std::chrono::milliseconds(100))) check_interrupt();
   }
   holder_ = std::this_thread::get_id();
+  holder_process_ = process_generation();
 }
 
 void Turns::unlock() {

@@ -87,13 +87,16 @@ class Native {
 /// A lock that lets Python threads share an object. It waits without the GIL, and Ctrl-C interrupts the wait.
 class Turns {
  public:
-  /// Throws InvalidArgument if this thread holds it already, as it does in a signal handler that interrupted it.
+  /// Throws InvalidArgument if this thread holds it already, as it may in a signal handler, or if a thread
+  /// that was lost in a fork does.
   void lock();
   void unlock();
 
  private:
   std::timed_mutex mutex_;
-  std::thread::id holder_;  ///< Guarded by the GIL.
+  // Guarded by the GIL:
+  std::thread::id holder_;
+  uint64_t holder_process_ = 0;
 };
 
 /// A str as UTF-8, lone surrogates included.

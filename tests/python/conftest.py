@@ -1,0 +1,52 @@
+import itertools
+
+import pytest
+
+import tensorstash as ts
+from daemons import Daemons
+
+_numbers = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    for variable in ("RANK", "WORLD_SIZE", "TENSORSTASH_ADDRESS", "TENSORSTASH_TOKEN"):
+        monkeypatch.delenv(variable, raising=False)
+
+
+@pytest.fixture
+def daemons():
+    """Starts daemons for one test alone."""
+    with Daemons() as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def stash(tmp_path_factory):
+    """One daemon that most tests share, each under names of its own."""
+    with Daemons() as started:
+        yield started.serve(tmp_path_factory.mktemp("stash"))
+
+
+@pytest.fixture(params=["mapped", "client", "daemon"])
+def decode(request):
+    return request.param
+
+
+@pytest.fixture
+def name():
+    return f"dataset {next(_numbers)}"
+
+
+@pytest.fixture
+def store(stash):
+    """Writes elements to a new dataset, and opens it."""
+
+    def write(elements, decode="mapped", **options):
+        name = f"dataset {next(_numbers)}"
+        with stash.writer(name, **options) as writer:
+            for element in elements:
+                writer.append(element)
+        return ts.connect(stash.address, decode=decode).dataset(name)
+
+    return write

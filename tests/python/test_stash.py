@@ -1,0 +1,183 @@
+"""Reaching a daemon, and its names."""
+
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import tensorstash as ts
+from daemons import PATIENCE_SECONDS, PROGRAM, run_python, stop
+
+NOBODY = 65534
+
+
+@pytest.fixture
+def public_folder():
+    """With a short path, for sockets, and open to other users."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+
+
+def write(stash, name, elements):
+    with stash.writer(name) as writer:
+        writer.append_batch(elements)
+
+
+def test_serve_joins_the_daemon_that_is_there(daemons, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", "")
+    folder = Path("longer than a socket's path " * 5, "stash")
+    with daemons.serve(folder) as stash:
+        write(stash, "a", [1])
+        pid = stash.status()["pid"]
+    monkeypatch.chdir("/")
+    monkeypatch.setenv("TENSORSTASH_ADDRESS", stash.address)
+    for other in (stash, ts.serve(tmp_path / folder), ts.connect(), pickle.loads(pickle.dumps(stash))):
+        assert (other.status()["pid"], other.list()) == (pid, ["a"])
+    assert stash.address in repr(stash)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
+def test_a_reader_outlives_its_daemon_and_a_writer_resumes(daemons, tmp_path, decode, how):
+    stash = daemons.serve(tmp_path, decode=decode)
+    write(stash, "sealed", [1, 2])
+    dataset = stash.dataset("sealed")
+    writer = stash.writer("filling")
+    writer.append("flushed")
+    writer.flush()
+    stop(stash.status()["pid"], how)
+    assert list(dataset) == [1, 2]
+    with pytest.raises(ts.Unavailable):
+        writer.append("lost")
+        writer.close()
+    with stash.writer("filling", mode="resume") as writer:
+        assert len(writer) == 1
+    assert list(stash.dataset("filling")) == ["flushed"]
+
+
+def test_any_name_stays_inside_the_folder(daemons, tmp_path):
+    names = [
+        "a",
+        "A",
+        "a/b",
+        "a/",
+        "/",
+        ".",
+        "..",
+        "../../out",
+        " ",
+        "-x",
+        "数据 🙂",
+        "é",
+        "e\u0301",
+        "%2F",
+        "n" * 1024,
+    ]
+    stash = daemons.serve(tmp_path / "in" / "stash")
+    for name in names:
+        write(stash, name, [name])
+    assert stash.list() == sorted(names)
+    assert [stash.dataset(name)[0] for name in names] == names
+    assert os.listdir(tmp_path) == ["in"] and os.listdir(tmp_path / "in") == ["stash"]
+    for name, error in [
+        *((name, ts.InvalidArgument) for name in ("", "a\0b", "a\nb", "\udc80")),
+        ("n" * 1025, ts.OutOfRange),
+        (b"a", TypeError),
+        (None, TypeError),
+    ]:
+        with pytest.raises(error, match="name"):
+            stash.writer(name)
+
+
+def test_delete(daemons, tmp_path, decode):
+    stash = daemons.serve(tmp_path, decode=decode)
+    write(stash, "gone", [1, 2])
+    reader = stash.dataset("gone")
+    pickled = pickle.dumps(reader)
+    stash.delete("gone")
+    assert ("gone" in stash, stash.list(), list(reader)) == (False, [], [1, 2])
+    for use in (stash.dataset, stash.info, stash.delete):
+        with pytest.raises(ts.NotFound, match="gone"):
+            use("gone")
+    del reader
+    write(stash, "gone", ["newer"])
+    stop(stash.status()["pid"])
+    with pytest.raises(ts.NotFound):
+        pickle.loads(pickled)[0]
+
+
+def test_no_daemon_and_bad_addresses(public_folder):
+    with pytest.raises(ts.Unavailable, match="absent"):
+        ts.connect(f"unix:{public_folder}/absent")
+    with pytest.raises(ts.InvalidArgument, match="unix:"):
+        ts.connect("nonsense")
+    with pytest.raises(ts.InvalidArgument, match="mapped"):
+        ts.connect(f"unix:{public_folder}/absent", decode="gpu")
+    (public_folder / "file").touch()
+    with pytest.raises(ts.Error, match="file"):
+        ts.serve(public_folder / "file")
+
+
+def test_errors_share_a_base_and_can_be_pickled(stash):
+    with pytest.raises(ts.Error) as caught:
+        stash.dataset("absent")
+    copy = pickle.loads(pickle.dumps(caught.value))
+    assert (type(copy), copy.args) == (ts.NotFound, caught.value.args)
+
+
+def test_tcp_needs_its_token(public_folder, daemons, decode):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+    token = "a token of reasonable length"
+    token_file = public_folder / "token"
+    token_file.touch(0o600)
+    token_file.write_text(token + "\n")
+    daemons.launch(
+        public_folder / "data", f"unix:{public_folder}/socket", "--listen", address, "--token-file", token_file
+    )
+    for wrong in (None, token[:-1]):
+        with pytest.raises(ts.PermissionDenied, match="token"):
+            ts.connect(address, token=wrong)
+    stash = ts.connect(address, token=token, decode=decode)
+    write(stash, "remote", [b"x" * 5_000_000, b"y"])
+    assert list(pickle.loads(pickle.dumps(stash.dataset("remote")))) == [b"x" * 5_000_000, b"y"]
+    assert token not in repr(stash)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_another_user_is_denied(public_folder, daemons):
+    daemons.launch(public_folder / "data", f"unix:{public_folder}/socket")
+    embedded = daemons.serve(public_folder / "embedded")
+    script = f"""
+        import os, sys, tensorstash as ts
+        os.setgroups([]), os.setgid({NOBODY}), os.setuid({NOBODY})
+        try:
+            ts.connect(sys.argv[1]).list()
+        except ts.Error as error:
+            print(type(error).__name__)
+    """
+    for address in (f"unix:{public_folder}/socket", embedded.address):
+        assert run_python(script, address) == "PermissionDenied"
+
+
+def test_a_second_daemon_is_refused_and_sigterm_stops_the_first_cleanly(public_folder, daemons):
+    first = daemons.launch(public_folder / "data", f"unix:{public_folder}/first")
+    command = [PROGRAM, "--data", public_folder / "data", "--listen", f"unix:{public_folder}/second"]
+    second = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    assert second.returncode != 0 and "another daemon" in second.stderr
+    stash = ts.connect(f"unix:{public_folder}/first")
+    write(stash, "kept", [1])
+    open_writer = stash.writer("open")
+    open_writer.append(1)
+    first.terminate()
+    assert first.wait(PATIENCE_SECONDS) == 0
+    with pytest.raises(ts.Unavailable):
+        stash.list()
+    daemons.launch(public_folder / "data", f"unix:{public_folder}/first")
+    assert list(stash.dataset("kept")) == [1]
