@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -40,11 +39,20 @@ std::string dump_string(const String& string) {
 /// Metadata that is JSON is passed on as written, since parsing would round its numbers.
 std::string dump_metadata(const std::string& metadata) {
   if (metadata.empty()) return "null";
-  std::string line = metadata;
-  std::ranges::replace_if(
-      line, [](char c) { return c == '\n' || c == '\r' || c == '\t'; }, ' ');
-  const bool has_byte_order_mark = line.starts_with("\xef\xbb\xbf");
-  return Json::accept(metadata) && is_printable(line) && !has_byte_order_mark ? line : dump_string({metadata});
+  // The parser lets these two pass, though they are not JSON.
+  const bool has_extras = metadata.starts_with("\xef\xbb\xbf") || metadata.find('\0') != std::string::npos;
+  if (has_extras || !Json::accept(metadata)) return dump_string({metadata});
+  std::string line;
+  for (size_t i = 0; i < metadata.size(); ++i) {
+    const auto byte = static_cast<uint8_t>(metadata[i]);
+    const bool starts_c1_control = byte == 0xc2 && static_cast<uint8_t>(metadata[i + 1]) < 0xa0;
+    if (starts_c1_control || byte == 0x7f) {
+      line += fmt::format("\\u{:04x}", starts_c1_control ? static_cast<uint8_t>(metadata[++i]) : byte);
+    } else {
+      line += byte < ' ' ? ' ' : metadata[i];  // Line ends and tabs, which lie between values.
+    }
+  }
+  return line;
 }
 
 /// Prints a field's values as it goes: as a Json they would take 16 bytes each.

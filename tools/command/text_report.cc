@@ -56,8 +56,8 @@ std::string shown_indices(const BadElements& elements) {
 void print_bad_elements(std::string_view heading, const BadElements& elements) {
   if (elements.empty()) return;
   fmt::print("  {}: {}\n", heading, shown_indices(elements));
-  for (const auto& [index, problem] : std::span(elements).first(std::min(elements.size(), problems_shown_max))) {
-    fmt::print("  {}: {}\n", index, shown_message(problem));
+  for (const auto& element : std::span(elements).first(std::min(elements.size(), problems_shown_max))) {
+    fmt::print("  {}\n", shown_message(element.problem));
   }
   if (elements.size() > problems_shown_max) fmt::print("  (--json gives the cause for each of the others)\n");
 }

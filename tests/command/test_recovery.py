@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+
+import tensorstash as ts
+
+
+def payload(index):
+    """Incompressible, so it lies in a file as it is."""
+    return np.random.default_rng(index).bytes(300)
+
+
+def elements(indices):
+    return [{"payload": payload(i), "nested": (i, [str(i)])} for i in indices]
+
+
+def files(command):
+    return {path: path.read_bytes() for path in command.folder.rglob("*") if path.is_file()}
+
+
+def damage(command, indices):
+    command.stop_daemon()
+    for index in indices:
+        ((path, content),) = [item for item in files(command).items() if payload(index) in item[1]]
+        with path.open("r+b") as file:
+            file.seek(content.index(payload(index)))
+            file.write(b"damage")
+
+
+@pytest.fixture
+def damaged(command, store):
+    store("bad", elements(range(20)), metadata={"source": "x"}, codec="none", filters=False)
+    store("good", elements(range(100, 103)))
+    damage(command, [0, 7, 8, 9, 19])
+
+
+def test_verify_passes_a_sound_store(command, stash, store):
+    store("a", elements(range(3)))
+    store("b", [])
+    with stash.writer("c", length=2) as writer:
+        writer.put(0, 1)
+    assert command.text("verify") == "a: ok, 3 elements\nb: ok, 0 elements\nc: filling version not checked\n"
+    assert command.json("verify", "a") == {
+        "ok": True,
+        "datasets": [{"name": "a", "ok": True, "length": 3, "bad_elements": [], "bad_files": []}],
+        "filling": [],
+        "unreadable": [],
+    }
+    assert command.error("verify", "c")["error"] == "Incomplete"
+
+
+def test_verify_lists_the_bad_elements(command, damaged):
+    findings = command.json("verify", status=1)
+    bad, good = findings["datasets"]
+    assert (findings["ok"], bad["ok"], good["ok"]) == (False, False, True)
+    assert [element["index"] for element in bad["bad_elements"]] == [0, 7, 8, 9, 19]
+    assert all("checksum" in element["problem"] for element in bad["bad_elements"])
+    assert "  bad elements: 0, 7-9, 19\n" in command.text("verify", "bad", status=1)
+    assert command.text("verify", "good") == "good: ok, 3 elements\n"
+
+
+def test_get_refuses_a_bad_element(command, damaged):
+    assert command.error("get", "bad", 7)["error"] == "DataLoss"
+    assert command.json("get", "bad", 6)["fields"][0]["values"] == {"hex": payload(6).hex()}
+
+
+def test_a_version_without_manifests_fails_verify(command, store):
+    store("lost", [1])
+    command.stop_daemon()
+    manifests = list(command.folder.rglob("manifest*"))
+    assert len(manifests) == 2
+    for path in manifests:
+        path.write_bytes(b"damage")
+    store("good", [1])
+    (folder,) = command.json("status")["unreadable"]
+    assert folder in command.text("status")
+    for arguments in ([], ["lost"], ["good"]):
+        assert command.json("verify", *arguments, status=1)["unreadable"] == [folder]
+        assert folder in command.text("verify", *arguments, status=1)
+
+
+def test_salvage_copies_the_good_elements(command, stash, damaged):
+    salvaged = command.json("salvage", "bad", "saved")
+    assert salvaged["copied"] == 15
+    assert [element["index"] for element in salvaged["left_out"]] == [0, 7, 8, 9, 19]
+    saved = stash.dataset("saved")
+    assert list(saved) == elements([*range(1, 7), *range(10, 19)])
+    assert saved.metadata == {"source": "x"}
+    assert command.json("info", "saved")["codec"] == "none"
+    assert command.json("verify", "saved")["ok"]
+    assert len(stash.dataset("bad")) == 20
+    assert command.text("salvage", "bad", "again").splitlines()[:2] == [
+        'copied 15 of 20 elements from "bad" to "again"',
+        "  left out: 0, 7-9, 19",
+    ]
+
+
+@pytest.mark.parametrize("name", ["bad", "good"])
+def test_salvage_overwrites_nothing(command, damaged, name):
+    before = command.json("ls")
+    assert command.error("salvage", "bad", name)["error"] == "AlreadyExists"
+    assert command.json("ls") == before
+
+
+def test_salvage_fails_if_nothing_is_left(command, store):
+    store("bad", elements(range(2)), codec="none", filters=False)
+    damage(command, range(2))
+    assert command.error("salvage", "bad", "saved")["error"] == "DataLoss"
+    assert [dataset["name"] for dataset in command.json("ls")] == ["bad"]
+
+
+def test_a_lost_segment_costs_only_its_elements(command, stash, store):
+    store("a", elements(range(3)), codec="none", filters=False)
+    store("a", elements(range(3, 5)), codec="none", filters=False, mode="extend")
+    command.stop_daemon()
+    for path, content in files(command).items():
+        if payload(0) in content:
+            path.unlink()
+    (findings,) = command.json("verify", status=1)["datasets"]
+    assert [element["index"] for element in findings["bad_elements"]] == [0, 1, 2]
+    assert command.json("salvage", "a", "saved")["copied"] == 2
+    assert list(stash.dataset("saved")) == elements(range(3, 5))
+    with pytest.raises(ts.DataLoss):
+        stash.dataset("a")[0]
