@@ -2,7 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tensorstash VERSION 0.0.1 LANGUAGES CXX)
 
 option(TENSORSTASH_TESTS "Build the C++ tests" OFF)
-option(TENSORSTASH_PYTHON "Build the Python package" ${SKBUILD})
+option(TENSORSTASH_PYTHON "Build the Python package" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
