@@ -18,7 +18,7 @@ void deinterleave_channels(const uint8_t* in, size_t count, uint8_t* out) {
   size_t i = 0;
   for (; i + hn::Lanes(d) <= pixels; i += hn::Lanes(d)) {
     const auto* from = reinterpret_cast<const Lane*>(in) + i * channels;
-    std::array<hn::Vec<decltype(d)>, channels> v;
+    std::array<hn::Vec<decltype(d)>, channels> v{};
     if constexpr (channels == 2) hn::LoadInterleaved2(d, from, v[0], v[1]);
     if constexpr (channels == 3) hn::LoadInterleaved3(d, from, v[0], v[1], v[2]);
     if constexpr (channels == 4) hn::LoadInterleaved4(d, from, v[0], v[1], v[2], v[3]);
@@ -87,7 +87,7 @@ void undelta_near(size_t stride, const uint8_t* in, size_t count, uint8_t* out) 
   if constexpr (sizeof(Lane) << rounds < size) {
     if (distance << rounds < size) return undelta_near<Lane, rounds + 1>(stride, in, count, out);
   }
-  std::array<hn::Vec<PermuteTag>, rounds> earlier;
+  std::array<hn::Vec<PermuteTag>, rounds> earlier{};
   auto phase = iota(bytes);
   for (size_t round = rounds; round-- > 0;) {
     const auto reach = hn::Set(bytes, static_cast<uint8_t>(distance << round));

@@ -207,7 +207,8 @@ class ByteTable {
     const size_t end = hn::AllTrue(d8, hn::Eq(hn::ShiftRight<4>(indices), hn::Zero(d8))) ? 16 : 256;
     ByteVector found = hn::Zero(d8);
     for (size_t first = 0; first < end; first += 16) {
-      const ByteVector within = hn::SaturatedAdd(indices, hn::Set(d8, 0x70));
+      // Indices of 16 and more get their top bit set, which gives zero.
+      const ByteVector within = hn::And(hn::SaturatedAdd(indices, hn::Set(d8, 0x70)), hn::Set(d8, 0x8f));
       found = hn::Or(found, hn::TableLookupBytesOr0(hn::LoadDup128(d8, table_ + first), within));
       indices = hn::Sub(indices, hn::Set(d8, 16));
     }
