@@ -1,14 +1,10 @@
 #include "client/crew.h"
 
-#include <pthread.h>
-
 #include <algorithm>
-#include <csignal>
 #include <thread>
 
 #include "client/core_share.h"
 #include "client/interrupt.h"
-#include "client/memory.h"
 #include "system/process.h"
 
 namespace tensorstash {
@@ -25,19 +21,6 @@ constexpr auto interrupt_interval = 50ms;
 constexpr auto idle_time = 2000ms;
 
 thread_local bool is_worker = false;
-
-/// Starts a thread that leaves the process's signals to the program's own threads.
-template <typename Body>
-void start_thread(Body body) {
-  sigset_t blocked;
-  sigset_t previous;
-  ::sigfillset(&blocked);
-  for (const int fault : {SIGBUS, SIGSEGV, SIGFPE, SIGILL}) ::sigdelset(&blocked, fault);
-  ::pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
-      &previous, [](sigset_t* mask) { ::pthread_sigmask(SIG_SETMASK, mask, nullptr); });
-  std::thread(body).detach();
-}
 
 }  // namespace
 
@@ -69,11 +52,8 @@ void Crew::enqueue(const std::shared_ptr<Job>& job, const void* owner, bool back
   jobs_.insert(background ? jobs_.end() : jobs_.begin(), job);
   // Background work needs a thread even with no core to spare, as its owner is busy elsewhere.
   workers_wanted_ = std::max(helpers, background ? 1U : std::min(workers_, 1U));
-  try {
-    for (; workers_ < workers_wanted_; ++workers_) start_thread([this] { work(); });
-  } catch (const std::system_error&) {
-    workers_wanted_ = workers_;  // Whoever waits for the job does it.
-  }
+  // If no thread can be had, whoever waits for the job does it.
+  while (workers_ < workers_wanted_ && start_background_thread([this] { work(); })) ++workers_;
   announce();
 }
 
@@ -173,7 +153,6 @@ bool Crew::await_change(Lock& lock, std::chrono::milliseconds timeout) {
 
 void Crew::work() {
   is_worker = true;
-  ::pthread_setname_np(::pthread_self(), "tensorstash");
   Lock lock(mutex_);
   while (workers_ <= workers_wanted_) {
     if (std::shared_ptr<Job> job = find_work(nullptr)) {
@@ -182,9 +161,7 @@ void Crew::work() {
       break;
     }
   }
-  if (--workers_ > 0) return;
-  lock.unlock();
-  release_unused_blocks();
+  --workers_;
 }
 
 }  // namespace tensorstash

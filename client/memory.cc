@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <deque>
 #include <mutex>
+#include <thread>
 
 #include "codec/bytes.h"
 #include "codec/fail.h"
@@ -19,6 +20,7 @@ constexpr size_t pooled_block_bytes_min = 64 * limits::KiB;
 constexpr size_t pool_bytes_max = 512 * limits::MiB;
 constexpr size_t pool_blocks_max = 256;
 constexpr size_t huge_page_bytes = 2 * limits::MiB;
+constexpr std::chrono::seconds idle_time{1};
 
 /// Rounds up by at most an eighth, so that batches of nearly the same size share blocks.
 size_t size_class(size_t bytes) {
@@ -58,14 +60,22 @@ class Pool {
     unused_.push_front(block);
     unused_bytes_ += block.size();
     while (unused_bytes_ > pool_bytes_max || unused_.size() > pool_blocks_max) release_oldest();
-  }
-
-  void release_all() {
-    const std::lock_guard lock(mutex_);
-    while (!unused_.empty()) release_oldest();
+    in_use_ = true;
+    if (!watched_) watched_ = start_background_thread([this] { release_when_idle(); });
   }
 
  private:
+  void release_when_idle() {
+    std::unique_lock lock(mutex_);
+    while (std::exchange(in_use_, false)) {
+      lock.unlock();
+      std::this_thread::sleep_for(idle_time);
+      lock.lock();
+    }
+    while (!unused_.empty()) release_oldest();
+    watched_ = false;
+  }
+
   void release_oldest() {
     ::munmap(unused_.back().data(), unused_.back().size());
     unused_bytes_ -= unused_.back().size();
@@ -75,6 +85,8 @@ class Pool {
   std::mutex mutex_;
   std::deque<MutableBytes> unused_;
   size_t unused_bytes_ = 0;
+  bool in_use_ = false;
+  bool watched_ = false;
 };
 
 }  // namespace
@@ -89,7 +101,5 @@ Block allocate_block(size_t bytes) {
   const MutableBytes block = process_wide<Pool>().take(bytes + slack_bytes);
   return {block.data(), [block](uint8_t* /*start*/) { process_wide<Pool>().give_back(block); }};
 }
-
-void release_unused_blocks() { process_wide<Pool>().release_all(); }
 
 }  // namespace tensorstash

@@ -72,7 +72,7 @@ class MappedSource final : public Source {
   }
 
   std::shared_ptr<MappedVersion> install(const Fd& index) {
-    auto version = std::make_shared<MappedVersion>(index, info().length, [this](uint32_t position) {
+    auto version = std::make_shared<MappedVersion>(index, info().length, info().disk_bytes, [this](uint32_t position) {
       return open_segment(channel(), info().version, position, true).value_or(OpenedSegment());
     });
     const std::lock_guard lock(local_->mutex);

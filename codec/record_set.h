@@ -66,6 +66,7 @@ class RecordSet {
   /// Equal schemas may appear more than once.
   const std::vector<std::shared_ptr<const Schema>>& schemas() const { return schemas_; }
   const std::vector<uint64_t>& extents() const { return extents_; }
+  bool selects_everything() const { return !selection_; }
   size_t field_count() const { return field_count_; }
   /// The verified copy of a record's own entry.
   Bytes entry_of(const Record& record) const { return copies_.bytes().subspan(record.copy_offset, record.copy_bytes); }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "codec/fail.h"
+#include "system/process.h"
 
 namespace tensorstash {
 namespace {
@@ -12,6 +13,11 @@ namespace {
 constexpr size_t group_size = 32;
 constexpr uint64_t cache_line_bytes = 64;
 constexpr uint64_t prefetched_bytes_max = 1024;
+
+bool fits_in_memory(uint64_t bytes) {
+  static const uint64_t memory_bytes = usable_memory_bytes();
+  return bytes <= memory_bytes / 2;
+}
 
 /// Starts loading a record's own entry, and the start of its chunks if it has any.
 void prefetch(Bytes segment, IndexEntry entry) {
@@ -26,10 +32,16 @@ void prefetch(Bytes segment, IndexEntry entry) {
 MappedVersion::Segment::Segment(const OpenedSegment& opened)
     : mapping(opened.file, opened.records_end), definitions(opened.salt, bytes_of(opened.definitions)) {}
 
-MappedVersion::MappedVersion(const Fd& index, uint64_t length, SegmentOpener open_segment)
-    : index_(index, length * sizeof(uint64_t)), open_segment_(std::move(open_segment)) {}
+MappedVersion::MappedVersion(const Fd& index, uint64_t length, uint64_t disk_bytes, SegmentOpener open_segment)
+    : fits_in_memory_(fits_in_memory(disk_bytes)),
+      index_(index, length * sizeof(uint64_t)),
+      open_segment_(std::move(open_segment)) {
+  index_.expect(fits_in_memory(index_.bytes().size()) ? Mapping::Reads::everything : Mapping::Reads::scattered);
+}
 
 void MappedVersion::add_records(std::span<const uint64_t> indices, RecordSet& records) {
+  const size_t first_chunk = records.chunks().size();
+  if (!fits_in_memory_) read_ahead(indices, records);
   // A small cache in front of the lock, which also keeps `records` from holding one segment many times over.
   std::array<std::pair<uint32_t, const Segment*>, 16> held{};
   std::array<uint64_t, group_size> entries;
@@ -54,6 +66,23 @@ void MappedVersion::add_records(std::span<const uint64_t> indices, RecordSet& re
                          segments[i]->definitions);
     }
   }
+  if (fits_in_memory_ || records.selects_everything()) return;
+  for (const RecordSet::Chunk& chunk : std::span(records.chunks()).subspan(first_chunk)) {
+    if (chunk.data != nullptr) start_reading({chunk.data, chunk.size});
+  }
+}
+
+void MappedVersion::read_ahead(std::span<const uint64_t> indices, RecordSet& records) {
+  for (const uint64_t index : indices) {
+    const IndexEntry entry = entry_of(index);
+    if (!entry.present()) continue;
+    const Bytes bytes = hold_segment(index, entry.segment(), records).mapping.bytes();
+    const bool looks_small = entry.reach() <= small_element_bytes;
+    const uint64_t before = records.selects_everything() ? std::min(entry.reach(), entry.head()) : 0;
+    const uint64_t end =
+        std::min<uint64_t>(entry.head() + (looks_small ? 2 * entry.reach() : cache_line_bytes), bytes.size());
+    if (entry.head() < end) start_reading(bytes.first(end).subspan(entry.head() - before));
+  }
 }
 
 IndexEntry MappedVersion::entry_of(uint64_t index) const {
@@ -68,6 +97,7 @@ const MappedVersion::Segment& MappedVersion::hold_segment(uint64_t index, uint32
     const OpenedSegment opened = open_segment_(position);
     if (!opened.file) fail(Code::data_loss, "element {} is damaged: its segment is missing", index);
     auto segment = std::make_shared<const Segment>(opened);
+    segment->mapping.expect(fits_in_memory_ ? Mapping::Reads::everything : Mapping::Reads::scattered);
     lock.lock();
     if (position >= segments_.size()) segments_.resize(position + 1);
     if (!segments_[position]) segments_[position] = std::move(segment);

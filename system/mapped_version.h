@@ -21,12 +21,15 @@ struct OpenedSegment {
 
 /// Finds a version's records in its mapped files, for a client on the daemon's host or for the daemon itself.
 /// Segments are opened when they are first needed. Thread-safe.
+///
+/// A version that fits in memory comes from the disk in huge pages, which is the fastest way to read all of it. A
+/// larger one would be evicted before its turn came, so there only each batch's records are read, all at once.
 class MappedVersion {
  public:
   using SegmentOpener = std::function<OpenedSegment(uint32_t segment)>;
 
   /// The lock on `index`, which is the lease, lasts as long as this object.
-  MappedVersion(const Fd& index, uint64_t length, SegmentOpener open_segment);
+  MappedVersion(const Fd& index, uint64_t length, uint64_t disk_bytes, SegmentOpener open_segment);
 
   /// Adds the elements to `records`, which keeps their files mapped. Call it under a MappedReads.
   void add_records(std::span<const uint64_t> indices, RecordSet& records);
@@ -40,7 +43,9 @@ class MappedVersion {
 
   IndexEntry entry_of(uint64_t index) const;
   const Segment& hold_segment(uint64_t index, uint32_t position, RecordSet& records);
+  void read_ahead(std::span<const uint64_t> indices, RecordSet& records);
 
+  const bool fits_in_memory_;
   Mapping index_;
   SegmentOpener open_segment_;
   std::mutex mutex_;

@@ -64,10 +64,19 @@ Mapping::Mapping(const Fd& file, uint64_t bytes) {
 
 Mapping::~Mapping() { ::munmap(reserved_, reserved_bytes_); }
 
-void Mapping::advise(uint64_t begin, uint64_t end, int advice) const {
-  begin -= begin % page_bytes;
-  end = std::min<uint64_t>(end, bytes_.size());
-  if (begin < end) ::madvise(const_cast<uint8_t*>(bytes_.data()) + begin, end - begin, advice);
+void Mapping::expect(Reads reads) const {
+  ::madvise(const_cast<uint8_t*>(bytes_.data()), bytes_.size(),
+            reads == Reads::everything ? MADV_HUGEPAGE : MADV_RANDOM);
+}
+
+void start_reading(Bytes mapped) {
+  // One call reads no more than the device's read-ahead, which is rarely less than this.
+  constexpr size_t step_bytes = 128 * limits::KiB;
+  const size_t misalignment = reinterpret_cast<uintptr_t>(mapped.data()) % page_bytes;
+  uint8_t* const start = const_cast<uint8_t*>(mapped.data()) - misalignment;
+  const size_t size = mapped.size() + misalignment;
+  for (size_t done = 0; done < size; done += step_bytes)
+    ::madvise(start + done, std::min(step_bytes, size - done), MADV_WILLNEED);
 }
 
 MappedReads::MappedReads() {

@@ -16,14 +16,19 @@ class Mapping {
   ~Mapping();
 
   Bytes bytes() const { return bytes_; }
-  /// Passes madvise's `advice` on the pages that cover [begin, end), as far as they are mapped.
-  void advise(uint64_t begin, uint64_t end, int advice) const;
+
+  /// Tells the kernel how much to read from the disk when a page is missing: a huge page or two, or that page alone.
+  enum class Reads : uint8_t { everything, scattered };
+  void expect(Reads reads) const;
 
  private:
   void* reserved_ = nullptr;
   size_t reserved_bytes_ = 0;
   Bytes bytes_;
 };
+
+/// Has the kernel start reading these bytes of a mapping from the disk, and does not wait.
+void start_reading(Bytes mapped);
 
 /// While one is alive, a mapped page that was cut off or cannot be read gives this thread zeros instead of SIGBUS,
 /// and so fails its checksum. The zeros stay until the file is mapped again.

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 namespace tensorstash {
@@ -11,6 +12,11 @@ uint64_t process_generation();
 
 /// The cores that this process may use, by its affinity and its control group's quota.
 unsigned usable_cores();
+/// The machine's memory, or its control group's limit.
+uint64_t usable_memory_bytes();
+
+/// Starts a detached thread that leaves the process's signals to the program's own threads. Returns whether it could.
+bool start_background_thread(const std::function<void()>& body);
 
 /// A T for each process. A forked child makes its own on first use, and never touches or destroys the one that it
 /// inherited, whose locks may be held by threads that it does not have. Thread-safe.

@@ -15,6 +15,7 @@ constexpr uint64_t full_bytes = 256 * limits::MiB;
 constexpr uint64_t full_records = 4 * limits::MiB;
 /// Aligned writes of this size get huge pages in the page cache, which make random reads faster.
 constexpr uint64_t block_bytes = 2 * limits::MiB;
+constexpr uint64_t reserved_bytes_max = 32 * limits::MiB;
 
 }  // namespace
 
@@ -97,9 +98,19 @@ void SegmentWriter::put(Bytes bytes) {
     staged_.put(bytes.first(count));
     bytes = bytes.subspan(count);
     if (end() % block_bytes != 0) continue;
+    reserve_ahead();
     write_out();
     // Start the disk on it now, so that a sync has little left to wait for. Failures show in that sync.
     ::sync_file_range(file_.fd.get(), static_cast<off_t>(written_ - block_bytes), block_bytes, SYNC_FILE_RANGE_WRITE);
+  }
+}
+
+/// Writing into reserved space takes half the time. If there is too little, the write itself reports it in due course.
+void SegmentWriter::reserve_ahead() {
+  if (end() <= reserved_) return;
+  reserved_ = end() + std::min(end(), reserved_bytes_max);
+  if (::fallocate(file_.fd.get(), 0, static_cast<off_t>(written_), static_cast<off_t>(reserved_ - written_)) != 0) {
+    disk_.truncate(file_, written_);
   }
 }
 
@@ -125,6 +136,7 @@ void SegmentWriter::close() {
   put_segment_trailer(records_end_, definitions_end_, footer);
   put(footer.bytes());
   write_out();
+  if (reserved_ > end()) disk_.truncate(file_, end());
   disk_.sync(file_);
 }
 

@@ -39,6 +39,7 @@ class SegmentWriter {
  private:
   uint64_t end() const { return written_ + staged_.size(); }
   void put(Bytes bytes);
+  void reserve_ahead();
   void define(std::span<const uint32_t> ids);
   void place(uint64_t index, uint64_t head, const Placed& placed);
   void append_piece(const EncodedFrame& frame, const EncodedFrame::Piece& piece, const Placed& placed,
@@ -59,6 +60,7 @@ class SegmentWriter {
 
   Buffer staged_;
   uint64_t written_ = 0;
+  uint64_t reserved_ = 0;
   uint64_t records_end_ = 0;
   uint64_t synced_end_ = 0;
   uint64_t definitions_end_ = 0;

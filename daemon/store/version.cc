@@ -159,7 +159,7 @@ std::shared_ptr<MappedVersion> Version::mapped(bool repair) {
     if (auto shared = mapped_.lock()) return shared;
   }
   auto fresh = std::make_shared<MappedVersion>(
-      lease(repair), index_length(*manifest()),
+      lease(repair), index_length(*manifest()), disk_bytes(),
       [self = shared_from_this()](uint32_t position) { return self->open_segment(position); });
   const std::lock_guard lock(mutex_);
   mapped_ = fresh;
