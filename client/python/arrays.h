@@ -2,14 +2,12 @@
 
 #include "client/python/runtime.h"
 
-// NOLINTBEGIN(cppcoreguidelines-macro-usage): NumPy is configured by macros.
 #define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
 #define NPY_TARGET_VERSION NPY_1_23_API_VERSION
 #define PY_ARRAY_UNIQUE_SYMBOL tensorstash_numpy_api
 #ifndef TENSORSTASH_DEFINE_NUMPY_API
 #define NO_IMPORT_ARRAY
 #endif
-// NOLINTEND(cppcoreguidelines-macro-usage)
 #include <numpy/arrayobject.h>
 
 #include "codec/tensor.h"

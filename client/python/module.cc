@@ -2,7 +2,6 @@
 #include "client/python/bindings.h"
 #include "client/python/values.h"
 
-// NOLINTNEXTLINE: the macro's expansion is nanobind's.
 NB_MODULE(_core, module) {
   using namespace tensorstash::python;
   // Objects that are alive at exit, as in a daemon thread, are no fault.

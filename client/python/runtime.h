@@ -75,10 +75,8 @@ class Native {
     if (PyErr_Occurred() != nullptr) PyErr_WriteUnraisable(nullptr);
   }
 
-  // NOLINTBEGIN(bugprone-unchecked-optional-access): it is empty only in the destructor.
   T& operator*() { return *value_; }
   T* operator->() { return &*value_; }
-  // NOLINTEND(bugprone-unchecked-optional-access)
 
  private:
   std::optional<T> value_;
