@@ -14,8 +14,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// Batches that are ready or under way take about this much memory, though there is always room for one.
-constexpr uint64_t ahead_bytes = 128 * limits::MiB;
+/// Raw bytes ahead for each thread. With more, batches would leave the cache before they are used or their memory
+/// reused.
+constexpr uint64_t ahead_bytes = 2 * limits::MiB;
 /// Handing a quicker batch to another thread costs more than it saves.
 constexpr auto worth_a_thread = 8us;
 
@@ -39,7 +40,9 @@ struct Loader::State {
 
   size_t depth() const {
     const uint64_t element_bytes = dataset.info().raw_bytes / std::max<uint64_t>(dataset.size(), 1) + 1;
-    return std::clamp<uint64_t>(ahead_bytes / element_bytes / options.batch_size, 1, core_share() + 2);
+    const unsigned threads = core_share();
+    const uint64_t fit = threads * ahead_bytes / element_bytes / options.batch_size;
+    return std::clamp<uint64_t>(fit, dataset.source()->batches_ahead_min(), threads + 2);
   }
 
   void read_ahead(uint64_t first_step) {

@@ -110,6 +110,7 @@ class SocketSource final : public Source {
   }
 
   void recover() override { local_->repair = true; }
+  unsigned batches_ahead_min() const override { return 2; }
 
  private:
   struct Local {

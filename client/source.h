@@ -29,6 +29,8 @@ class Source {
   virtual void fetch(std::span<const uint64_t> indices, const Selection& selection, RecordSet& records) = 0;
   /// After a DataLoss: has the daemon repair the index, and forgets what was mapped, so that a second try is worth it.
   virtual void recover() = 0;
+  /// How many batches a loader must have under way to keep every thread busy.
+  virtual unsigned batches_ahead_min() const { return 1; }
 
  protected:
   Source(std::shared_ptr<Channel> channel, DatasetInfo info) : channel_(std::move(channel)), info_(std::move(info)) {}

@@ -3,7 +3,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(tensorstash_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tensorstash
+nanobind_add_module(tensorstash_python NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN tensorstash
   arrays.cc assembler.cc bind_dataset.cc bind_loader.cc bind_stash.cc bind_writer.cc flattener.cc indices.cc leaf.cc
   module.cc rows.cc runtime.cc values.cc)
 set_target_properties(tensorstash_python PROPERTIES OUTPUT_NAME _core)
