@@ -10,8 +10,6 @@ namespace {
 
 constexpr size_t checksum_bytes = sizeof(uint32_t);
 constexpr size_t header_varint_bytes_max = 5;
-/// A longer body is not worth moving to save a byte or two, so its varint is padded instead.
-constexpr size_t moved_body_bytes_max = 8192;
 constexpr std::array<const char*, 4> type_names = {"record", "chunk", "definition", "table of contents"};
 
 uint32_t checksum_of(Bytes whole, uint64_t key) {
@@ -47,6 +45,11 @@ Entry Entry::take(ByteReader& in, EntryType expected) {
   return *entry;
 }
 
+bool Entry::is_as_written() const {
+  const size_t varint = body.size() <= short_body_bytes_max ? varint_bytes(body.size() << 2) : header_varint_bytes_max;
+  return whole.size() == checksum_bytes + varint + body.size();
+}
+
 bool Entry::checksum_holds(uint64_t key) const {
   return !checksums_enforced || load<uint32_t>(whole.data()) == checksum_of(whole, key);
 }
@@ -68,7 +71,7 @@ void finish_entry(Buffer& out, size_t start, EntryType type, uint64_t key) {
   uint8_t* const body = varint + header_varint_bytes_max;
   const auto length = static_cast<size_t>(out.data() + out.size() - body);
   uint8_t* end = store_varint(length << 2 | static_cast<uint8_t>(type), varint);
-  if (length <= moved_body_bytes_max) {
+  if (length <= short_body_bytes_max) {
     std::memmove(end, body, length);
     out.resize(out.size() - static_cast<size_t>(body - end));
   } else {

@@ -14,6 +14,9 @@ enum class EntryType : uint8_t {
   contents,    ///< Where a closed segment's records are.
 };
 
+/// A longer body is not worth moving to save a byte or two, so its varint is padded instead. Part of the file format.
+constexpr size_t short_body_bytes_max = 8192;
+
 /// A checksum is mixed with a key, which ties the entry to its place. It is the segment's salt, except for chunks.
 uint64_t chunk_key(uint64_t salt, uint64_t index, uint64_t ordinal);
 
@@ -27,6 +30,8 @@ struct Entry {
   /// As `at`, and advances. Throws DataLoss unless an entry of this type is there.
   static Entry take(ByteReader& in, EntryType expected);
 
+  /// Whether its varint has the width that a writer gives it, which few stray bytes have if it is long.
+  bool is_as_written() const;
   bool checksum_holds(uint64_t key) const;
   /// Throws DataLoss unless the checksum holds.
   void verify(uint64_t key) const;

@@ -11,8 +11,7 @@ namespace tensorstash {
 namespace {
 
 constexpr std::string_view magic = "TSTASH";
-/// While lost, a scan hashes only what claims at most this length, which keeps it linear in the damage.
-constexpr size_t found_entry_bytes_max = 16 * limits::KiB;
+constexpr size_t scanned_entry_bytes_max = 2 * limits::frame_bytes;
 
 void put_signature(Buffer& out) {
   out.put(bytes_of(magic));
@@ -28,23 +27,47 @@ std::optional<uint64_t> index_of(const Entry& record) {
   return std::nullopt;
 }
 
-std::optional<Entry> sound_entry_at(Bytes bytes, uint64_t salt, size_t bytes_max) {
+/// What could be a record or a definition, going by its header.
+std::optional<Entry> candidate_at(Bytes bytes) {
   const std::optional<Entry> entry = Entry::at(bytes);
   const bool wanted = entry && (entry->type == EntryType::record || entry->type == EntryType::definition);
-  return wanted && entry->whole.size() <= bytes_max && entry->checksum_holds(salt) ? entry : std::nullopt;
+  return wanted && entry->whole.size() <= scanned_entry_bytes_max && entry->is_as_written() ? entry : std::nullopt;
 }
 
-/// The next sound record or definition, if only chunks lie before it. A chunk's checksum needs its record.
-std::optional<Entry> next_in_step(Bytes bytes, uint64_t salt) {
-  for (auto entry = Entry::at(bytes); entry && entry->type == EntryType::chunk; entry = Entry::at(bytes)) {
+/// Steps over a run of entries of one type, and calls `visit` with each.
+template <typename Visit>
+Bytes skip(Bytes bytes, EntryType type, Visit visit) {
+  for (auto entry = Entry::at(bytes); entry && entry->type == type; entry = Entry::at(bytes)) {
+    visit(*entry);
     bytes = bytes.subspan(entry->whole.size());
   }
-  return sound_entry_at(bytes, salt, 2 * limits::frame_bytes);
+  return bytes;
 }
 
+/// The next sound record or definition, if only chunks lie before it. A chunk's checksum needs its record, so what
+/// vouches for their lengths is the list of sizes that ends that record.
+std::optional<Entry> next_in_step(Bytes bytes, uint64_t salt) {
+  Buffer sizes;
+  bytes = skip(bytes, EntryType::chunk, [&](const Entry& chunk) { sizes.put_varint(chunk.whole.size()); });
+  if (!sizes.empty()) {
+    const std::optional<Entry> record = candidate_at(skip(bytes, EntryType::definition, [](const Entry&) {}));
+    if (!record || !text_of(record->body).ends_with(text_of(sizes.bytes()))) return std::nullopt;
+  }
+  const std::optional<Entry> entry = candidate_at(bytes);
+  return entry && entry->checksum_holds(salt) ? entry : std::nullopt;
+}
+
+/// Tries every offset. Long entries are hashed out of an allowance, which keeps the search linear in the damage.
 std::optional<Entry> next_after_damage(Bytes bytes, uint64_t salt) {
-  for (size_t offset = 1; offset < bytes.size(); ++offset) {
-    if (auto entry = sound_entry_at(bytes.subspan(offset), salt, found_entry_bytes_max)) return entry;
+  size_t allowance = 4 * scanned_entry_bytes_max;
+  for (size_t offset = 1; offset < bytes.size(); ++offset, allowance += 256) {
+    const std::optional<Entry> entry = candidate_at(bytes.subspan(offset));
+    if (!entry) continue;
+    if (entry->body.size() > short_body_bytes_max) {
+      if (entry->body.size() > allowance) continue;
+      allowance -= entry->body.size();
+    }
+    if (entry->checksum_holds(salt)) return entry;
   }
   return std::nullopt;
 }
