@@ -12,36 +12,18 @@ Fill::Fill(Disk& disk, std::shared_ptr<Version> version)
       version_(std::move(version)),
       manifest_(*version_->manifest()),
       summary_(Summary::parse(bytes_of(manifest_.summary()))),
-      index_(disk, version_->prepare_index()) {
-  if (!manifest_.has_expected_length()) return;
-  present_.resize(manifest_.expected_length());
-  if (manifest_.length() == 0) return;
+      index_(disk, version_->prepare_index([this](uint64_t index) {
+        if (manifest_.has_expected_length()) present_.insert(index);
+      })) {
   // Counted afresh, so that an element that damage has cost shows as missing and can be put again.
-  uint64_t length = 0;
-  for_each_block(index_.file().fd, [&](uint64_t offset, Bytes block) {
-    for (size_t i = 0; i < block.size(); i += sizeof(uint64_t)) {
-      if (!IndexEntry(load<uint64_t>(&block[i])).present()) continue;
-      present_[(offset + i) / sizeof(uint64_t)] = true;
-      ++length;
-    }
-  });
-  manifest_.set_length(length);
+  if (manifest_.has_expected_length()) manifest_.set_length(present_.size());
 }
 
 bool Fill::is_complete() const {
   return manifest_.has_expected_length() && manifest_.length() == manifest_.expected_length();
 }
 
-std::vector<uint64_t> Fill::missing_runs() const {
-  std::vector<uint64_t> runs;
-  for (auto first = std::find(present_.begin(), present_.end(), false); first != present_.end();) {
-    const auto end = std::find(first, present_.end(), true);
-    runs.push_back(static_cast<uint64_t>(first - present_.begin()));
-    runs.push_back(static_cast<uint64_t>(end - first));
-    first = std::find(end, present_.end(), false);
-  }
-  return runs;
-}
+std::vector<uint64_t> Fill::missing_runs() const { return present_.gaps(manifest_.expected_length()); }
 
 void Fill::append(WriterId writer, Frame& frame) {
   if (manifest_.has_expected_length() && !drop_duplicates(writer, frame)) return;
@@ -50,7 +32,7 @@ void Fill::append(WriterId writer, Frame& frame) {
           frame.encoded,
           [this](uint64_t index, IndexEntry entry) {
             index_.set(index, entry);
-            if (!present_.empty()) present_[index] = true;
+            if (manifest_.has_expected_length()) present_.insert(index);
             manifest_.set_length(manifest_.length() + 1);
             dirty_ = true;
           },
@@ -61,8 +43,8 @@ void Fill::append(WriterId writer, Frame& frame) {
 bool Fill::drop_duplicates(WriterId writer, Frame& frame) {
   std::vector<RawFrame::Element>& elements = frame.raw.elements;
   const size_t dropped = std::erase_if(elements, [this](const RawFrame::Element& element) {
-    const bool taken = present_[element.index];
-    if (element.whole()) present_[element.index] = true;
+    const bool taken = present_.contains(element.index);
+    if (element.whole()) present_.insert(element.index);
     return taken;
   });
   if (elements.empty()) {

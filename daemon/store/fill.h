@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "daemon/store/index_file.h"
+#include "daemon/store/index_set.h"
 #include "daemon/store/segment_writer.h"
 #include "daemon/store/version.h"
 
@@ -51,9 +52,9 @@ class Fill {
   const std::shared_ptr<Version> version_;
   Manifest manifest_;
   Summary summary_;
-  IndexWriter index_;
   /// For a fixed length only.
-  std::vector<bool> present_;
+  IndexSet present_;
+  IndexWriter index_;
   std::map<WriterId, SegmentWriter> segments_;
   bool dirty_ = false;
   bool has_new_files_ = true;

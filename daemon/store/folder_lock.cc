@@ -11,6 +11,7 @@
 
 #include "codec/fail.h"
 #include "codec/segment_format.h"
+#include "daemon/store/manifest_file.h"
 #include "system/address.h"
 
 namespace tensorstash::daemon {
@@ -29,6 +30,20 @@ void make_folders(Disk& disk, const Path& folder) {
     if (!std::filesystem::is_directory(folder)) throw;
   }
   disk.sync_folder(folder.parent_path());
+}
+
+/// An earlier start may have made the folder and ended before it could sync.
+void sync_entry_of(Disk& disk, const Path& folder) try {
+  if (std::filesystem::exists(folder)) disk.sync_folder(std::filesystem::canonical(folder).parent_path());
+} catch (const Error& error) {
+  // The parent is not ours, and need not be readable or of a kind that syncs.
+  spdlog::debug("{}", error.what());
+}
+
+/// With the format file lost, only the manifests can tell a newer store.
+void check_format_of_versions(const Path& folder) {
+  if (!holds_store(folder)) return;
+  for (const Path& version : std::filesystem::directory_iterator(folder / versions_folder_name)) load_manifest(version);
 }
 
 bool has_sound_format_file(const Path& path) {
@@ -58,8 +73,13 @@ FolderLock::FolderLock(Disk& disk, const Path& folder) {
   make_folders(disk, folder);
   const Path format_path = folder / format_file_name;
   const bool has_format = has_sound_format_file(format_path);
-  if (!has_format) check_is_free_or_store(folder);
+  if (!has_format) {
+    check_is_free_or_store(folder);
+    check_format_of_versions(folder);
+    sync_entry_of(disk, folder);
+  }
   make_folders(disk, folder / versions_folder_name);
+  if (!has_format) disk.sync_folder(folder);
 
   File lock = disk.open(folder / "lock");
   const bool locked = ::flock(lock.fd.get(), LOCK_EX | LOCK_NB) == 0;

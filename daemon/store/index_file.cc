@@ -25,15 +25,11 @@ void IndexWriter::write_out() {
   run_.clear();
 }
 
-void for_each_block(const Fd& file, const std::function<void(uint64_t, Bytes)>& visit) {
-  const uint64_t size = file.size();
-  for (uint64_t offset = 0; offset < size; offset += block_bytes)
-    visit(offset, bytes_of(file.read(offset, block_bytes)));
-}
-
 uint64_t checksum_of_file(const Fd& file) {
   uint64_t checksum = 0;
-  for_each_block(file, [&](uint64_t /*offset*/, Bytes block) { checksum = scramble(checksum) + hash_of(block); });
+  for (uint64_t offset = 0, size = file.size(); offset < size; offset += block_bytes) {
+    checksum = scramble(checksum) + hash_of(bytes_of(file.read(offset, block_bytes)));
+  }
   return checksum;
 }
 

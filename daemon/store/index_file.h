@@ -22,9 +22,6 @@ class IndexWriter {
   Buffer run_;
 };
 
-/// Calls `visit(offset, bytes)` over a whole file, in bounded memory.
-void for_each_block(const Fd& file, const std::function<void(uint64_t, Bytes)>& visit);
-
 uint64_t checksum_of_file(const Fd& file);
 
 }  // namespace tensorstash::daemon

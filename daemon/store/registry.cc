@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <chrono>
 
 #include "codec/fail.h"
 #include "daemon/store/ids.h"
@@ -12,12 +13,10 @@ namespace {
 
 /// Runs a clean-up that may fail, on a full or failing disk, without harm.
 template <typename Action>
-bool attempt(Action action) try {
+void attempt(Action action) try {
   action();
-  return true;
 } catch (const std::exception& error) {
   spdlog::warn("{}", error.what());
-  return false;
 }
 
 }  // namespace
@@ -32,8 +31,15 @@ Registry::Registry(Disk& disk, Path folder) : disk_(disk), folder_(std::move(fol
   std::sort(listed.begin(), listed.end(),
             [](const auto& a, const auto& b) { return a->manifest()->sequence() < b->manifest()->sequence(); });
   for (const auto& version : listed) adopt(version);
-  // A crash may have come between a retirement and its sync, and files may go only once that is durable.
-  if (!retired_.empty() && attempt([&] { disk_.sync_folder(folder_); })) sweep();
+  sweep();
+}
+
+void Registry::settle() {
+  const std::lock_guard lock(settle_mutex_);
+  if (settled_) return;
+  disk_.sync_folder(folder_);
+  for (const auto& version : all()) disk_.sync_folder(version->folder());
+  settled_ = true;
 }
 
 void Registry::load(const Path& path) {
@@ -49,7 +55,7 @@ void Registry::load(const Path& path) {
   last_sequence_ = std::max(last_sequence_, version->manifest()->sequence());
   if (loaded.manifest) by_id_.emplace(version->id(), version);
   if (unlisted) {
-    retired_.push_back(version);
+    leaving_.push_back(version);
   } else if (!loaded.copies_agree) {
     attempt([&] { version->save(*version->manifest()); });
   }
@@ -62,12 +68,7 @@ void Registry::adopt(const std::shared_ptr<Version>& version) {
   std::vector<std::shared_ptr<Version>> superseded = {std::exchange(versions.filling, nullptr)};
   superseded.push_back(std::exchange(manifest->sealed() ? versions.sealed : versions.filling, version));
   for (const auto& older : superseded) {
-    if (!older) continue;
-    const bool retired = attempt([&] {
-      disk_.sync_folder(version->folder());
-      older->retire();
-    });
-    (retired ? retired_ : superseded_).push_back(older);
+    if (older) leaving_.push_back(older);
   }
 }
 
@@ -102,12 +103,23 @@ void Registry::fail_missing(const std::string& name) const {
        quote(unreadable_.front()));
 }
 
-std::shared_ptr<Version> Registry::start(Manifest manifest, Version* base) {
+std::shared_ptr<Version> Registry::start(Manifest manifest, const Version* base) {
+  using namespace std::chrono;
+  const auto now = system_clock::now().time_since_epoch();
+  manifest.set_modified(duration_cast<seconds>(now).count());
   {
+    // The clock also ranks it above versions that could not be read at start-up, in case they can be later.
     const std::lock_guard lock(mutex_);
-    manifest.set_sequence(++last_sequence_);
+    last_sequence_ = std::max<uint64_t>(last_sequence_ + 1, duration_cast<microseconds>(now).count());
+    manifest.set_sequence(last_sequence_);
   }
-  auto version = Version::create(disk_, folder_, std::move(manifest), base);
+  auto version = std::make_shared<Version>(disk_, (folder_ / new_version_id()) += unlisted_suffix, std::move(manifest));
+  try {
+    version->create(base);
+  } catch (const Error&) {
+    discard(version);
+    throw;
+  }
   const std::lock_guard lock(mutex_);
   by_id_.emplace(version->id(), version);
   by_name_[version->manifest()->name()].filling = version;
@@ -120,64 +132,62 @@ void Registry::promote(const std::shared_ptr<Version>& version) {
     const std::lock_guard lock(mutex_);
     older = std::exchange(by_name_[version->manifest()->name()], {version, nullptr}).sealed;
   }
-  if (!older) return;
   // The new version is durable and outranks the old one, so the writer has succeeded whatever happens here.
-  if (attempt([&] { retire(older); })) return;
-  const std::lock_guard lock(mutex_);
-  superseded_.push_back(older);
+  if (older) discard(older);
 }
 
 void Registry::retire(const std::shared_ptr<Version>& version) {
   try {
     version->retire();
   } catch (const Error&) {
-    if (version->folder().has_extension()) unlist(version);
+    if (version->folder().has_extension()) discard(version);
     throw;
   }
-  unlist(version);
-  bool removed = false;
-  attempt([&] { removed = version->try_remove(); });
-  const std::lock_guard lock(mutex_);
-  if (removed) {
+  discard(version);
+}
+
+void Registry::retire_leaving(const std::string& name) {
+  for (const auto& version : leaving()) {
+    if (version->manifest()->name() == name) version->retire();
+  }
+}
+
+void Registry::discard(const std::shared_ptr<Version>& version) {
+  {
+    const std::lock_guard lock(mutex_);
+    leaving_.push_back(version);
+    if (const auto found = by_name_.find(version->manifest()->name()); found != by_name_.end()) {
+      Versions& versions = found->second;
+      if (versions.sealed == version) versions.sealed.reset();
+      if (versions.filling == version) versions.filling.reset();
+      if (!versions.sealed && !versions.filling) by_name_.erase(found);
+    }
+  }
+  try_remove(version);
+}
+
+void Registry::try_remove(const std::shared_ptr<Version>& version) {
+  attempt([&] {
+    version->retire();
+    if (!version->try_remove()) return;
+    const std::lock_guard lock(mutex_);
+    std::erase(leaving_, version);
     by_id_.erase(version->id());
-  } else {
-    retired_.push_back(version);
-  }
+  });
 }
 
-void Registry::retire_superseded(const std::string& name) {
-  std::unique_lock lock(mutex_);
-  for (const auto& version : std::vector(superseded_)) {
-    if (version->manifest()->name() != name) continue;
-    lock.unlock();
-    retire(version);
-    lock.lock();
-    std::erase(superseded_, version);
-  }
-}
-
-void Registry::unlist(const std::shared_ptr<Version>& version) {
+std::vector<std::shared_ptr<Version>> Registry::leaving() const {
   const std::lock_guard lock(mutex_);
-  const auto found = by_name_.find(version->manifest()->name());
-  if (found == by_name_.end()) return;
-  Versions& versions = found->second;
-  if (versions.sealed == version) versions.sealed.reset();
-  if (versions.filling == version) versions.filling.reset();
-  if (!versions.sealed && !versions.filling) by_name_.erase(found);
+  return leaving_;
 }
 
 size_t Registry::sweep() {
-  std::unique_lock lock(mutex_);
-  for (const auto& version : std::vector(retired_)) {
-    lock.unlock();
-    bool removed = false;
-    attempt([&] { removed = version->try_remove(); });
-    lock.lock();
-    if (!removed) continue;
-    std::erase(retired_, version);
-    by_id_.erase(version->id());
-  }
-  return retired_.size();
+  // An old version may go only once the one that outranks it is durable.
+  attempt([&] {
+    settle();
+    for (const auto& version : leaving()) try_remove(version);
+  });
+  return leaving().size();
 }
 
 }  // namespace tensorstash::daemon

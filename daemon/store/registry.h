@@ -32,14 +32,17 @@ class Registry {
   /// Throws NotFound with what is known about `name`.
   [[noreturn]] void fail_missing(const std::string& name) const;
 
+  /// Makes sure that what was loaded is durable, which a daemon that was killed may not have seen to. Call it before
+  /// any change. It does nothing once it has succeeded, which is normally at start-up.
+  void settle();
   /// Starts the filling version of a name that has none.
-  std::shared_ptr<Version> start(Manifest manifest, Version* base);
+  std::shared_ptr<Version> start(Manifest manifest, const Version* base);
   /// Makes a filling version that has been sealed the one that readers get, and retires the one before it.
   void promote(const std::shared_ptr<Version>& version);
   void retire(const std::shared_ptr<Version>& version);
   /// Retires older versions of `name` that the disk refused to retire earlier. They must go before the newest does,
   /// or a restart would bring them back.
-  void retire_superseded(const std::string& name);
+  void retire_leaving(const std::string& name);
 
   /// Deletes the retired versions that nobody reads any more. Returns how many are left.
   size_t sweep();
@@ -47,7 +50,10 @@ class Registry {
  private:
   void load(const Path& path);
   void adopt(const std::shared_ptr<Version>& version);
-  void unlist(const std::shared_ptr<Version>& version);
+  /// Takes a version from under its name, and removes it now or in a later sweep.
+  void discard(const std::shared_ptr<Version>& version);
+  void try_remove(const std::shared_ptr<Version>& version);
+  std::vector<std::shared_ptr<Version>> leaving() const;
 
   Disk& disk_;
   const Path folder_;
@@ -56,9 +62,12 @@ class Registry {
   mutable std::mutex mutex_;
   std::map<std::string, Versions> by_name_;
   std::map<std::string, std::shared_ptr<Version>> by_id_;
-  std::vector<std::shared_ptr<Version>> retired_;
-  std::vector<std::shared_ptr<Version>> superseded_;
+  /// Versions that have no name any more, but still have files. The disk may yet have to retire them.
+  std::vector<std::shared_ptr<Version>> leaving_;
   uint64_t last_sequence_ = 0;
+
+  std::mutex settle_mutex_;
+  bool settled_ = false;
 };
 
 }  // namespace tensorstash::daemon

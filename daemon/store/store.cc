@@ -60,6 +60,7 @@ std::shared_ptr<Store::Slot> Store::slot_for(const std::string& name) {
 
 std::shared_ptr<Store::Writer> Store::open_writer(const Request& request, std::function<bool()> has_hung_up) {
   check_request(request);
+  registry_.settle();
   auto writer = std::make_shared<Writer>();
   writer->slot_ = slot_for(request.name());
   writer->id_ = ++last_writer_;
@@ -245,11 +246,12 @@ void Store::end_fill(Slot& slot, const std::exception_ptr& reason) {
 void Store::remove(const std::string& name) {
   const std::shared_ptr<Slot> slot = slot_for(name);
   const std::lock_guard lock(slot->mutex);
+  registry_.settle();
+  registry_.retire_leaving(name);
   const auto [sealed, filling] = registry_.find(name);
   if (!sealed && !filling) registry_.fail_missing(name);
   end_fill(*slot,
            std::make_exception_ptr(Error(Code::not_found, quote(name) + " was deleted while it was being written")));
-  registry_.retire_superseded(name);
   if (filling) registry_.retire(filling);
   if (sealed) registry_.retire(sealed);
   spdlog::info("deleted {}", quote(name));

@@ -4,7 +4,6 @@
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
 
-#include <ctime>
 #include <set>
 
 #include "codec/fail.h"
@@ -20,25 +19,24 @@ Version::Version(Disk& disk, Path folder, Manifest manifest)
       folder_(std::move(folder)),
       manifest_(std::make_shared<const Manifest>(std::move(manifest))) {}
 
-std::shared_ptr<Version> Version::create(Disk& disk, const Path& parent, Manifest manifest, Version* base) {
-  const Path folder = parent / new_version_id();
-  const Path staged = Path(folder) += unlisted_suffix;
-  manifest.set_modified(std::time(nullptr));
-  disk.make_folder(staged);
-  try {
-    for (const Manifest::Segment& segment : manifest.segments()) {
-      const std::string name = segment_file_name(segment.id());
-      if (base->open_file(name)) disk.link(base->folder() / name, staged / name);
-    }
-    save_manifest(disk, staged, manifest);
-    disk.rename(staged, folder);
-    disk.sync_folder(parent);
-  } catch (const Error&) {
-    if (std::filesystem::exists(folder)) disk.rename(folder, staged);
-    disk.remove(staged);
-    throw;
+void Version::create(const Version* base) {
+  const auto manifest = this->manifest();
+  const Path staged = folder();
+  disk_.make_folder(staged);
+  for (const Manifest::Segment& segment : manifest->segments()) {
+    const std::string name = segment_file_name(segment.id());
+    if (base->open_file(name)) disk_.link(base->folder() / name, staged / name);
   }
-  return std::make_shared<Version>(disk, folder, std::move(manifest));
+  save_manifest(disk_, staged, *manifest);
+  move_to(Path(staged).replace_extension());
+}
+
+void Version::move_to(const Path& to) {
+  if (const std::lock_guard lock(mutex_); folder_ != to) {
+    disk_.rename(folder_, to);
+    folder_ = to;
+  }
+  disk_.sync_folder(to.parent_path());
 }
 
 Path Version::folder() const {
@@ -93,11 +91,11 @@ void Version::trim() {
   }
 }
 
-File Version::prepare_index() {
+File Version::prepare_index(const IndexVisitor& found) {
   const std::lock_guard lock(index_mutex_);
   // Entries for elements that never became durable may be left over, so start from nothing.
   disk_.truncate(disk_.open(folder() / index_file_name), 0);
-  return rebuild_index(*manifest());
+  return rebuild_index(*manifest(), found);
 }
 
 Fd Version::lease(bool repair) {
@@ -105,7 +103,7 @@ Fd Version::lease(bool repair) {
   const auto manifest = this->manifest();
   if (manifest->sealed() && !index_is_sound(*manifest, repair)) {
     spdlog::warn("rebuilding the damaged index of {}", quote(manifest->name()));
-    const File rebuilt = rebuild_index(*manifest);
+    const File rebuilt = rebuild_index(*manifest, {});
     disk_.sync(rebuilt);
     rebuilt_checksum_ = checksum_of_file(rebuilt.fd);
   }
@@ -126,7 +124,7 @@ bool Version::index_is_sound(const Manifest& manifest, bool check_content) const
   }
 }
 
-File Version::rebuild_index(const Manifest& manifest) {
+File Version::rebuild_index(const Manifest& manifest, const IndexVisitor& found) {
   // In place, since readers' leases and mappings are of this very file.
   IndexWriter index(disk_, disk_.open(folder() / index_file_name));
   const uint64_t length = index_length(manifest);
@@ -136,6 +134,7 @@ File Version::rebuild_index(const Manifest& manifest) {
     uint64_t previous_head = 0;
     for_each_record(file, manifest.segments(position), [&](uint64_t element, uint64_t head) {
       if (element < length) index.set(element, IndexEntry(static_cast<uint32_t>(position), head, previous_head));
+      if (element < length && found) found(element);
       previous_head = head;
     });
   }
@@ -169,6 +168,7 @@ std::shared_ptr<MappedVersion> Version::mapped(bool repair) {
 std::vector<std::string> Version::check_files() {
   const auto manifest = this->manifest();
   std::vector<std::string> problems;
+  lease(true);
   {
     const std::lock_guard lock(index_mutex_);
     if (!load_manifest(folder()).copies_agree) problems.emplace_back("a copy of the manifest is damaged");
@@ -185,14 +185,8 @@ std::vector<std::string> Version::check_files() {
 
 void Version::retire() {
   const std::lock_guard index_lock(index_mutex_);
-  const Path from = folder();
-  const Path to = Path(from).replace_extension(unlisted_suffix);
-  if (from != to) {
-    const std::lock_guard lock(mutex_);
-    disk_.rename(from, to);
-    folder_ = to;
-  }
-  disk_.sync_folder(to.parent_path());
+  if (!retired_) move_to(folder().replace_extension(unlisted_suffix));
+  retired_ = true;
 }
 
 bool Version::try_remove() {

@@ -16,10 +16,13 @@ namespace tensorstash::daemon {
 /// and outlives the daemon.
 class Version : public std::enable_shared_from_this<Version> {
  public:
+  using IndexVisitor = std::function<void(uint64_t index)>;
+
   Version(Disk& disk, Path folder, Manifest manifest);
 
-  /// Makes a version in `parent` that appears whole or not at all. It starts with the elements of `base`, if any.
-  static std::shared_ptr<Version> create(Disk& disk, const Path& parent, Manifest manifest, Version* base);
+  /// Makes the folder, which is named as an unlisted one, and then lists it, so that it appears whole or not at all.
+  /// The manifest's segments come from `base`. If it throws, retire the version.
+  void create(const Version* base);
 
   const std::string& id() const { return id_; }
   Path folder() const;
@@ -31,18 +34,19 @@ class Version : public std::enable_shared_from_this<Version> {
   void save(Manifest manifest);
   /// Removes what the manifest does not count: torn tails, and files that were never listed.
   void trim();
-  /// Makes the index of a filling version agree with the manifest, and opens it for writing.
-  File prepare_index();
+  /// Makes the index of a filling version agree with the manifest, and opens it for writing. Tells `found` of each
+  /// element that is there.
+  File prepare_index(const IndexVisitor& found = {});
 
   /// The index, read-only and locked. Rebuilds it if it has the wrong size or, with `repair`, the wrong content.
   Fd lease(bool repair);
   OpenedSegment open_segment(uint32_t position) const;
   /// The daemon's own mapping, which its socket readers share. It is a lease too.
   std::shared_ptr<MappedVersion> mapped(bool repair);
-  /// Describes any damage that reading the elements would not show.
+  /// Describes any damage that reading the elements would not show. A damaged index is rebuilt instead.
   std::vector<std::string> check_files();
 
-  /// Takes the version out of the store for good, but leaves it readable. Needs no free space.
+  /// Takes the version out of the store for good, but leaves it readable. Needs no free space. May be repeated.
   void retire();
   /// Deletes a retired version's files unless someone has a lease. Returns whether they are gone.
   bool try_remove();
@@ -51,7 +55,9 @@ class Version : public std::enable_shared_from_this<Version> {
   /// Not open if there is no such file. Throws NotFound once the version has been removed.
   Fd open_file(const std::string& name) const;
   bool index_is_sound(const Manifest& manifest, bool check_content) const;
-  File rebuild_index(const Manifest& manifest);
+  File rebuild_index(const Manifest& manifest, const IndexVisitor& found);
+  /// Renames the folder, and makes that durable.
+  void move_to(const Path& to);
 
   Disk& disk_;
   const std::string id_;
@@ -64,6 +70,7 @@ class Version : public std::enable_shared_from_this<Version> {
 
   /// Held while the index is checked, rebuilt or leased, and so while the folder is renamed or removed.
   std::mutex index_mutex_;
+  bool retired_ = false;
   /// Of the last rebuilt index, which differs from the manifest's where damage has cost records.
   std::optional<uint64_t> rebuilt_checksum_;
 };
