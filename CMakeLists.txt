@@ -23,6 +23,7 @@ add_compile_definitions(TENSORSTASH_VERSION="${PROJECT_VERSION}")
 find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/sanitizers.cmake)
 
 add_subdirectory(codec)
 add_subdirectory(system)
