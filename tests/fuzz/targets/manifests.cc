@@ -1,5 +1,7 @@
 // Input: a manifest, which takes the place of the real one in a small store. The store must open, and give the
 // original elements or DataLoss; then the dataset is resumed and deleted.
+#include <set>
+
 #include "tests/fuzz/targets/targets.h"
 #include "tests/store/support/rig.h"
 
@@ -16,6 +18,7 @@ constexpr uint64_t read_length_max = 64;
 struct Sample {
   Files files;
   std::vector<std::string> manifests;
+  std::set<std::string> definitions;
 };
 
 const Sample& sample() {
@@ -23,8 +26,10 @@ const Sample& sample() {
     Sample found;
     const Path home = Path("versions") / std::string(32, '0');
     for (const Path& folder : std::filesystem::directory_iterator(TENSORSTASH_TESTS_FOLDER "/store/fixture/versions")) {
-      const std::string name = daemon::load_manifest(folder).manifest.value().name();
-      if (name != "put" && name != "extended") continue;
+      const daemon::Manifest manifest = daemon::load_manifest(folder).manifest.value();
+      if (manifest.name() != "put" && manifest.name() != "extended") continue;
+      for (const daemon::Manifest::Segment& segment : manifest.segments())
+        found.definitions.insert(segment.definitions());
       found.manifests.push_back(read_file(folder / "manifest"));
       for (const auto& [path, content] : files_in(folder)) {
         if (path.extension() == ".segment") found.files[home / path] = content;
@@ -57,8 +62,12 @@ bool check_store(Bytes input, const daemon::Manifest& manifest) {
   const auto version = open.store.registry().all().at(0);
   const Elements originals = small_elements(0, length);
   const Elements found = read_all(*version);
+  // A manifest holds an unclosed segment's definitions, and with no checksums, other ones rightly give other elements.
+  const bool redefines = std::any_of(
+      manifest.segments().begin(), manifest.segments().end(),
+      [](const daemon::Manifest::Segment& segment) { return !sample().definitions.contains(segment.definitions()); });
   for (const auto& [index, element] : found) {
-    require(originals.contains(index) && originals.at(index) == element, "an element has changed");
+    require(redefines || (originals.contains(index) && originals.at(index) == element), "an element has changed");
   }
   const bool sound = version->check_files().empty() && found.size() == manifest.length();
   const std::string refusal = error_of([&] {
