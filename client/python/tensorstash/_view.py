@@ -1,0 +1,233 @@
+"""What every sequence of elements can do: datasets, caches, and the views that are made from them."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex
+
+import numpy as np
+
+from tensorstash import _core, _find, _randomness, _tensorflow
+from tensorstash._batching import BatchOptions, Pads, Paths, path_of
+from tensorstash._errors import DataLoss
+from tensorstash._loader import Loader
+
+if TYPE_CHECKING:
+    from tensorstash._dataset import Dataset
+
+_READ_AHEAD_BYTES = 16 << 20
+_READ_AHEAD_ELEMENTS = 64
+_BATCHERS_KEPT = 16
+
+
+class Pick(NamedTuple):
+    """One read of one element."""
+
+    position: int
+    epoch: int
+    """Decides what a mix holds."""
+    seed: int
+    """Decides what a mapped function draws."""
+
+
+class View:
+    """A sequence of elements: a map-style dataset that can be batched, and from which further views are made.
+
+    A subclass supplies `__len__`, `__getitems__` and `_identity`, and perhaps `_sealed`. It has no `__init__` to call.
+    """
+
+    _open_layout = True
+    """Whether batches stack every array and refuse a mismatch, rather than go by what all the elements hold."""
+    _epoch = 0
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
+        """A list of whole elements. `_positions` checks the indices."""
+        raise NotImplementedError
+
+    def _identity(self) -> str:
+        """Names the elements and their order, alike in every process. A loader refuses state that has another."""
+        raise NotImplementedError
+
+    def _sealed(self) -> "Dataset | None":
+        """A dataset with the same elements, if there is one by now; the same object each time.
+
+        It is asked for at each epoch and each `batch`. Reads then bypass `__getitems__`, except those that find damage.
+        """
+        return None
+
+    def __tensorstash_key__(self) -> object:
+        """What stands for this view in the fingerprint of a source that holds it."""
+        return self._identity()
+
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        """An element, or for a slice a view."""
+        if isinstance(index, slice):
+            from tensorstash._views import Selected
+
+            return Selected(self, range(len(self))[index])
+        return self.__getitems__([index])[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        everything = range(len(self))
+        native = self._native()
+        step = 1 if native is None else max(1, min(_READ_AHEAD_BYTES // native.element_bytes(), _READ_AHEAD_ELEMENTS))
+        for start in everything[::step]:
+            indices = everything[start : start + step]
+            elements: Iterable[Any]
+            try:
+                elements = self.__getitems__(indices)
+            except DataLoss:
+                elements = map(self.__getitem__, indices)  # Those before the damage are still good.
+            yield from elements
+
+    def batch(
+        self,
+        indices: Iterable[SupportsIndex],
+        *,
+        fields: Paths | None = None,
+        ragged: Paths = (),
+        pad: Pads = (),
+        as_torch: bool = False,
+    ) -> Any:
+        """Reads elements into one batch with their structure.
+
+        Numeric fields are stacked, those in `pad` after padding. Any other field, any in `ragged`, and in a sealed
+        dataset any whose shape varies, is a list, with None where an element lacks it. `fields` reads only those paths,
+        and all that is below them.
+        """
+        batcher = self._batcher(BatchOptions.of(fields, ragged, pad, self._open_layout, as_torch))
+        native = self._native()
+        if native is not None and not self._open_layout:
+            return batcher.read(native, indices, self._epoch)
+        positions = self._positions(indices)
+        if native is not None and positions:
+            try:
+                return batcher.read(native, positions, self._epoch)
+            except DataLoss:
+                pass  # A cache computes the element again.
+        return batcher.collate(self._to_collate(positions, self._epoch, self._fresh_seed()), positions)
+
+    def loader(
+        self,
+        batch_size: int,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        rank: int | None = None,
+        world_size: int | None = None,
+        last: Literal["short", "drop"] = "short",
+        workers: int = 0,
+        fields: Paths | None = None,
+        ragged: Paths = (),
+        pad: Pads = (),
+        as_torch: bool = False,
+        pin_memory: bool = False,
+    ) -> Loader:
+        """Batches as from `batch`, in an order that `seed` and the epoch fix, shared among `world_size` ranks.
+
+        Rank and world size default to torch.distributed's or torchrun's. `last="short"` gives each element once, and
+        `last="drop"` gives full batches only. Python code, such as a mapped function, runs in `workers` processes.
+        `pin_memory` gives torch tensors in page-locked memory.
+        """
+        options = BatchOptions.of(fields, ragged, pad, self._open_layout, as_torch or pin_memory)
+        return Loader(self, options, batch_size, shuffle, seed, rank, world_size, last, workers, pin_memory)
+
+    def select(self, indices: Iterable[SupportsIndex]) -> "View":
+        """A view of these elements, in this order."""
+        from tensorstash._views import Selected
+
+        return Selected(self, _core.positions(indices, len(self)))
+
+    def map(self, function: Callable[[Any], Any]) -> "View":
+        """A view that calls `function` on each element, at every read.
+
+        For the call, the generators of Python, NumPy and torch are seeded from the loader's seed, the epoch and the
+        index. Reads that come from no `loader` draw afresh each time.
+        """
+        from tensorstash._views import Mapped
+
+        return Mapped(self, function)
+
+    def pack(
+        self,
+        field: str | int,
+        length: int,
+        *,
+        separator: float | None = None,
+        boundaries: bool | str = False,
+        positions: bool | str = False,
+    ) -> "View":
+        """A view that joins one field of all the elements, in order, and cuts it into rows of `length`.
+
+        `separator` follows each document. `boundaries` adds "document_ids", which numbers the documents within a row,
+        and `positions` adds "position_ids", which counts within each of them; a str gives another name. What does not
+        fill a last row is left out.
+        """
+        from tensorstash._views import Packed
+
+        boundaries_name = "document_ids" if boundaries is True else boundaries or ""
+        positions_name = "position_ids" if positions is True else positions or ""
+        return Packed(self, path_of(field), length, separator, boundaries_name, positions_name)
+
+    def find(self, field: str | int, value: object) -> list[int]:
+        """The indices of the elements whose `field` equals `value`. The first search of a field reads all of it."""
+        key = ("find", path_of(field), len(self), self._epoch)
+        if key not in self._memo:
+            self._memo[key] = _find.Table(self, path_of(field))
+        table: _find.Table = self._memo[key]
+        return table.indices_of(self, value)
+
+    def to_tf(self, batch_size: int | None = None, **options: Any) -> Any:
+        """A `tf.data.Dataset` of the elements in order or, with `batch_size`, of a loader's batches.
+
+        `options` are the loader's; without `batch_size`, only `fields`. Each pass over it is the next epoch.
+        """
+        return _tensorflow.to_tf(self, batch_size, options)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses which epoch of a mix is read by index, as torch's DataLoader does. A `loader` has its own epoch."""
+        self._epoch = _core.count(epoch, "the epoch")
+
+    def _positions(self, indices: Iterable[SupportsIndex]) -> list[int]:
+        """Counts negative indices from the end. Raises IndexError or TypeError."""
+        positions: list[int] = _core.positions(indices, len(self)).tolist()
+        return positions
+
+    def _native(self) -> _core.View | None:
+        """This view in the C++ library, if reading it takes no Python code."""
+        sealed = self._sealed()
+        return None if sealed is None else sealed._native()
+
+    def _read(self, picks: Sequence[Pick]) -> list[Any]:
+        return self.__getitems__([pick.position for pick in picks])
+
+    def _read_at(self, positions: Iterable[int], epoch: int, seed: int) -> list[Any]:
+        return self._read([Pick(i, epoch, _randomness.derive(seed, epoch, i)) for i in positions])
+
+    def _to_collate(self, positions: Sequence[int] | np.ndarray[Any, Any], epoch: int, seed: int) -> list[Any]:
+        """An empty batch takes its structure from the first element."""
+        return self._read_at(positions if len(positions) else range(len(self))[:1], epoch, seed)
+
+    def _fresh_seed(self) -> int:
+        """For a read that comes from no loader."""
+        reads = self._memo["reads"] = self._memo.get("reads", 0) + 1
+        return _randomness.derive(_randomness.worker_seed(), reads)
+
+    def _batcher(self, options: BatchOptions) -> _core.Batcher:
+        batchers: dict[BatchOptions, _core.Batcher] = self._memo.setdefault("batchers", {})
+        batcher = batchers.get(options)
+        if batcher is None:
+            if len(batchers) >= _BATCHERS_KEPT:
+                batchers.clear()
+            batcher = batchers[options] = _core.Batcher(*options, None)
+        return batcher
+
+    @functools.cached_property
+    def _memo(self) -> dict[object, Any]:
+        """What can be made again, and is left out of pickles."""
+        return {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_memo"}
