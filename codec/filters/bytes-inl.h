@@ -67,6 +67,7 @@ HWY_INLINE void read_blocks(const uint8_t* packed, size_t count, Body body) {
   std::array<uint64_t, width> planes;
   size_t i = 0;
   for (; i + block_values <= count; i += block_values, packed += 8 * width) {
+    fetch_ahead(packed);
     for (size_t k = 0; k < width; ++k) planes[k] = load<uint64_t>(packed + 8 * k);
     body(i, planes);
   }
@@ -193,9 +194,18 @@ HWY_INLINE hn::Vec<WordTag> swap_bits(hn::Vec<WordTag> words, uint64_t lower) {
 
 /// Turns each eight bytes into their eight bit planes, and back.
 HWY_INLINE hn::Vec<WordTag> transpose_bits(hn::Vec<WordTag> words) {
+#if HWY_TARGET == HWY_AVX3_DL
+  // Every processor with VBMI2 has GFNI, though Highway 1.0.3 does not enable it.
+  const ByteVector reversed = hn::TableLookupBytes(hn::BitCast(d8, words), hn::Xor(iota(d8), hn::Set(d8, 7)));
+  asm("vgf2p8affineqb $0, %2, %1, %0"
+      : "=v"(words.raw)
+      : "v"(hn::Set(d64, 0x8040'2010'0804'0201).raw), "v"(reversed.raw));
+  return words;
+#else
   words = swap_bits<7>(words, 0x00aa'00aa'00aa'00aa);
   words = swap_bits<14>(words, 0x0000'cccc'0000'cccc);
   return swap_bits<28>(words, 0x0000'0000'f0f0'f0f0);
+#endif
 }
 
 /// Given which planes the groups use, those below each group's top one.
@@ -240,6 +250,7 @@ inline void unpack_groups(const uint8_t* widths, Bytes tops, Bytes lower, size_t
     const ByteVector width = hn::TableLookupBytes(hn::BitCast(d8, hn::Set(d64, load<uint64_t>(widths + i / 8))), group);
     const uint64_t top = bits_of(d8, hn::Eq(ordinal, width));
     const uint64_t below = bits_of(d8, hn::Lt(ordinal, width));
+    fetch_ahead(lower.data() + read.lower);
     const ByteVector planes = hn::Or(expand(top, tops, read.tops), expand(below, lower, read.lower));
     put(d64, transpose_bits(hn::BitCast(d64, planes)), out + i);
     read.tops += hwy::PopCount(top);

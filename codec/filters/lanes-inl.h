@@ -147,6 +147,7 @@ void join(Fold fold, const uint8_t* const* planes, size_t count, uint8_t* lanes)
   std::copy_n(planes, from.size(), from.begin());
   with_fold(fold, [=](auto fixed) HWY_ATTR {
     emit(d, 0, count, lanes, [=](size_t i) HWY_ATTR {
+      for (const uint8_t* plane : from) fetch_ahead(plane + i);
       auto v = extend(d, get(bytes, from.back(), i));
       if constexpr (sizeof(Lane) > 1) {
         for (size_t k = sizeof(Lane) - 1; k-- > 0;) v = hn::Or(hn::ShiftLeft<8>(v), extend(d, get(bytes, from[k], i)));

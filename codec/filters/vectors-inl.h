@@ -33,6 +33,10 @@ HWY_INLINE hn::Vec<D> get(D d, const uint8_t* lanes, size_t index = 0) {
   return hn::BitCast(d, hn::LoadU(hn::Repartition<uint8_t, D>(), lanes + index * sizeof(hn::TFromD<D>)));
 }
 
+/// Stored bytes come from main memory, and the processor does not look far enough ahead in a stream that a kernel reads
+/// slowly, or beside others.
+HWY_INLINE void fetch_ahead(const uint8_t* position) { __builtin_prefetch(position + 2048); }
+
 template <class D>
 HWY_INLINE void put(D /*d*/, hn::Vec<D> v, uint8_t* lanes, size_t index = 0) {
   const hn::Repartition<uint8_t, D> bytes;
