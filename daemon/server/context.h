@@ -4,6 +4,8 @@
 #include <chrono>
 #include <string>
 
+#include "codec/limits.h"
+#include "daemon/server/frame_budget.h"
 #include "daemon/server/recycler.h"
 #include "daemon/server/workers.h"
 #include "daemon/store/store.h"
@@ -30,6 +32,7 @@ struct Context {
   std::atomic<size_t> connections = 0;
   /// Of frames that have been received and not yet written.
   std::atomic<size_t> in_flight_bytes = 0;
+  FrameBudget budget{limits::stalled_bytes};
   Recycler<Frame> frames;
   Recycler<Buffer> replies;
 

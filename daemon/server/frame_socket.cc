@@ -3,6 +3,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 
+#include <algorithm>
 #include <array>
 #include <boost/asio/read.hpp>
 #include <boost/asio/use_awaitable.hpp>
@@ -14,6 +15,8 @@ namespace {
 
 /// Room for a whole frame, so that neither side sleeps in the middle of one.
 constexpr int send_buffer_bytes = limits::MiB;
+constexpr std::chrono::seconds silence_max{1};
+constexpr std::chrono::seconds transfer_time_max{10};
 
 ssize_t send_with_descriptor(int socket, Bytes bytes, int descriptor) {
   iovec data{const_cast<uint8_t*>(bytes.data()), bytes.size()};
@@ -49,21 +52,22 @@ Task<FrameHeader> FrameSocket::read_header(size_t most) {
   co_return header;
 }
 
-Task<> FrameSocket::read_payload(FrameHeader header, Buffer& out) {
+Task<> FrameSocket::read_until(size_t size, Buffer& out) {
+  const Clock::time_point began = Clock::now();
+  size_t done = out.size();
   // Pages cost memory only once bytes have come to fill them.
-  out.clear();
-  out.resize(header.payload_bytes);
-  for (size_t done = 0; done < out.size();) {
-    hold(done);
-    done += co_await socket_.async_read_some(asio::buffer(out.data() + done, out.size() - done), asio::use_awaitable);
+  out.resize(size);
+  while (done < size) {
+    expect(POLLIN, began);
+    done += co_await socket_.async_read_some(asio::buffer(out.data() + done, size - done), asio::use_awaitable);
   }
-  hold(0);
+  due_ = Clock::time_point::max();
 }
 
 Task<> FrameSocket::write(Bytes frames, Fd descriptor) {
-  const size_t total = frames.size();
+  const Clock::time_point began = Clock::now();
   while (!frames.empty()) {
-    hold(total);
+    expect(POLLOUT, began);
     size_t sent = 0;
     if (!descriptor) {
       sent = co_await socket_.async_write_some(asio::buffer(frames.data(), frames.size()), asio::use_awaitable);
@@ -77,7 +81,7 @@ Task<> FrameSocket::write(Bytes frames, Fd descriptor) {
     }
     frames = frames.subspan(sent);
   }
-  hold(0);
+  due_ = Clock::time_point::max();
 }
 
 Task<> FrameSocket::discard_input() {
@@ -93,13 +97,15 @@ bool FrameSocket::peer_has_hung_up() const {
   return ::poll(&watched, 1, 0) > 0;
 }
 
-size_t FrameSocket::bytes_stalled(std::chrono::steady_clock::time_point since) const {
-  return moved_.load() < since ? held_bytes_.load() : 0;
+bool FrameSocket::is_stalled() const {
+  // A socket that is ready is waiting for a busy daemon, which is no fault of the peer's.
+  pollfd watched{handle_, expected_event_, 0};
+  return due_.load() < Clock::now() && ::poll(&watched, 1, 0) == 0;
 }
 
-void FrameSocket::hold(size_t bytes) {
-  if (bytes > 0) moved_.store(std::chrono::steady_clock::now(), std::memory_order_relaxed);
-  held_bytes_.store(bytes, std::memory_order_relaxed);
+void FrameSocket::expect(int16_t event, Clock::time_point began) {
+  expected_event_ = event;
+  due_ = std::min(Clock::now() + silence_max, began + transfer_time_max);
 }
 
 }  // namespace tensorstash::daemon

@@ -28,7 +28,8 @@ class FrameSocket {
 
   /// Throws an Error for a header that is malformed or claims more than `most`.
   Task<FrameHeader> read_header(size_t most);
-  Task<> read_payload(FrameHeader header, Buffer& out);
+  /// Appends to `out` until it holds `size` bytes.
+  Task<> read_until(size_t size, Buffer& out);
   /// Sends whole frames, and passes `descriptor` with them if it is open.
   Task<> write(Bytes frames, Fd descriptor = {});
   /// Ignores all input until the peer hangs up, so that a last reply reaches a peer who is still sending.
@@ -39,17 +40,20 @@ class FrameSocket {
   /// Makes every read and write fail from now on.
   void shut_down() const;
   bool peer_has_hung_up() const;
-  /// The bytes of a frame that is half read or half written and has not moved since `since`.
-  size_t bytes_stalled(std::chrono::steady_clock::time_point since) const;
+  /// Whether the peer has stopped in the middle of a frame, or takes far too long over one.
+  bool is_stalled() const;
 
  private:
-  void hold(size_t bytes);
+  using Clock = std::chrono::steady_clock;
+
+  /// Notes that a transfer which started at `began` now waits for the poll `event`.
+  void expect(int16_t event, Clock::time_point began);
 
   Socket socket_;
   const int handle_;
   Peer peer_;
-  std::atomic<size_t> held_bytes_ = 0;
-  std::atomic<std::chrono::steady_clock::time_point> moved_{};
+  std::atomic<int16_t> expected_event_ = 0;
+  std::atomic<Clock::time_point> due_ = Clock::time_point::max();
 };
 
 }  // namespace tensorstash::daemon

@@ -12,7 +12,6 @@
 #include <boost/asio/use_awaitable.hpp>
 #include <thread>
 
-#include "codec/limits.h"
 #include "daemon/server/session.h"
 #include "system/process.h"
 
@@ -25,6 +24,8 @@ using Acceptor = asio::basic_socket_acceptor<asio::generic::stream_protocol>;
 
 /// Also how long an appended element may go without becoming durable.
 constexpr auto tick = 1s;
+/// How often to look for stalled clients while others queue behind them.
+constexpr auto hurried_tick = 100ms;
 constexpr auto loitering_max = 10s;
 constexpr auto accept_retry = 50ms;
 
@@ -83,12 +84,14 @@ class Server {
   }
 
   Task<> keep_house() {
-    while (!stopping_) {
+    for (Clock::time_point next_tick = Clock::now() + tick; !stopping_;) {
       boost::system::error_code cancelled;
-      timer_.expires_after(tick);
+      timer_.expires_at(context_.budget.has_queue() ? std::min(next_tick, Clock::now() + hurried_tick) : next_tick);
       co_await timer_.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
-      lock_.show_life();
       drop_bad_sessions();
+      if (Clock::now() < next_tick) continue;
+      next_tick = Clock::now() + tick;
+      lock_.show_life();
       if (!tidying_.exchange(true)) {
         context_.disk.post([this] {
           context_.store.sync();
@@ -101,20 +104,15 @@ class Server {
     }
   }
 
-  /// Drops clients who never got in, and those stalled in mid-frame once together they hold too much.
+  /// Drops clients who never got in, and those stalled in mid-frame if others are waiting for their memory.
   void drop_bad_sessions() {
     std::erase_if(sessions_, [](const auto& session) { return session.expired(); });
     const Clock::time_point now = Clock::now();
-    size_t stalled_bytes = 0;
+    const bool others_wait = context_.budget.has_queue();
     for (const auto& weak : sessions_) {
       const auto session = weak.lock();
-      if (!session) continue;
-      const size_t bytes = session->socket().bytes_stalled(now - tick);
-      const bool over_budget = stalled_bytes + bytes > limits::stalled_bytes;
-      if (over_budget || session->is_loitering(now - loitering_max)) {
+      if (session && ((others_wait && session->is_hoarding()) || session->is_loitering(now - loitering_max))) {
         session->socket().shut_down();
-      } else {
-        stalled_bytes += bytes;
       }
     }
   }

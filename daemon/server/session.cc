@@ -18,6 +18,12 @@ namespace {
 
 /// All that a peer can make the daemon hold before it has been let in.
 constexpr size_t hello_bytes_max = 4 * limits::KiB;
+/// This much of a frame needs no share of the budget. So small exchanges never queue, and a mere claim takes nothing.
+constexpr size_t free_bytes = 32 * limits::KiB;
+/// How much larger a request can be in memory than on the wire.
+constexpr size_t request_growth = 16;
+/// The usual size of a frame of records.
+constexpr size_t records_frame_bytes = limits::MiB;
 
 }  // namespace
 
@@ -25,6 +31,7 @@ Session::Session(Context& context, Socket socket)
     : context_(context),
       socket_(std::move(socket)),
       alarm_(socket_.executor(), asio::steady_timer::time_point::max()),
+      share_(context.budget),
       requests_(context, socket_.peer()) {
   ++context_.connections;
 }
@@ -46,6 +53,7 @@ Task<> Session::run() {
   } catch (const std::exception& error) {
     spdlog::debug("could not keep an abandoned writer's elements: {}", error.what());
   }
+  share_.release();
   if (!refusal) co_return;
   try {
     unwelcome_since_ = std::chrono::steady_clock::now();
@@ -72,24 +80,53 @@ Task<> Session::converse() {
     if (request.has_open_writer()) break;
     co_await answer(request);
     wire::Request().Swap(&request);
+    share_.release();
   }
+  share_.release();
   co_await serve_writer(request.open_writer());
 }
 
 Task<wire::Request> Session::read_request(FrameHeader header) {
   if (header.type != FrameType::control) fail(Code::invalid_argument, "malformed frame: data came with no writer open");
   Buffer payload;
-  co_await socket_.read_payload(header, payload);
+  co_await socket_.read_until(std::min<size_t>(header.payload_bytes, free_bytes), payload);
+  if (header.payload_bytes > free_bytes) {
+    co_await take_share(header.payload_bytes * request_growth);
+    co_await socket_.read_until(header.payload_bytes, payload);
+  }
   wire::Request request;
   parse_control_frame(payload.bytes(), request);
   co_return request;
+}
+
+Task<> Session::read_elements(FrameHeader header) {
+  Buffer start;
+  co_await socket_.read_until(std::min<size_t>(header.payload_bytes, free_bytes), start);
+  // Small frames take a share too, for the recycled buffers that they travel in.
+  co_await take_share(std::max<size_t>(header.payload_bytes, free_bytes));
+  std::unique_ptr<Frame> frame = context_.frames.take();
+  frame->payload.clear();
+  frame->payload.reserve(header.payload_bytes);
+  frame->payload.put(start.bytes());
+  co_await socket_.read_until(header.payload_bytes, frame->payload);
+  ingest_->submit(std::move(frame));
 }
 
 Task<> Session::answer(const wire::Request& request) {
   Response response;
   try {
     if (request.has_read()) co_return co_await send_records(request.read());
-    co_await run_on(context_.disk, [&] { response = requests_.answer(request); });
+    const auto work = [&] { response = requests_.answer(request); };
+    co_await run_on(context_.disk, work);
+    if (const size_t bytes = response.reply.ByteSizeLong(); bytes > free_bytes) {
+      // The reply and its frame. Rather than queue with it in hand, make it again: such requests change nothing.
+      share_.ask(2 * bytes, waker());
+      if (!share_.is_held()) {
+        response = Response();
+        co_await take_share(2 * bytes);
+        co_await run_on(context_.disk, work);
+      }
+    }
   } catch (const boost::system::system_error&) {
     throw;
   } catch (const std::exception&) {
@@ -100,8 +137,10 @@ Task<> Session::answer(const wire::Request& request) {
 
 Task<> Session::send_records(const wire::Request::Read& request) {
   std::optional<ReadStream> stream;
-  std::unique_ptr<Buffer> frames = context_.replies.take();
+  const bool request_holds_share = share_.is_held();
   for (bool last = false; !last;) {
+    co_await take_share(records_frame_bytes);
+    std::unique_ptr<Buffer> frames = context_.replies.take();
     co_await run_on(request.decode() ? context_.compute : context_.disk, [&] {
       if (!stream) stream.emplace(requests_.lease(request.version(), request.repair()), request);
       frames->clear();
@@ -109,8 +148,9 @@ Task<> Session::send_records(const wire::Request::Read& request) {
       if (last) put_control_frame(wire::Reply(), *frames);
     });
     co_await socket_.write(frames->bytes());
+    context_.replies.give_back(std::move(frames));
+    if (!request_holds_share) share_.release();
   }
-  context_.replies.give_back(std::move(frames));
 }
 
 Task<> Session::serve_writer(const wire::Request::OpenWriter& request) {
@@ -127,13 +167,13 @@ Task<> Session::serve_writer(const wire::Request::OpenWriter& request) {
     if (header.type == FrameType::control) {
       const wire::Request next = co_await read_request(header);
       open = co_await answer_writer(next.kind_case());
-      continue;
+    } else {
+      co_await read_elements(header);
+      // With the share still held, which bounds the frames that wait beyond limits::in_flight_bytes.
+      while (!ingest_->has_room()) co_await sleep();
+      ingest_->check();
     }
-    std::unique_ptr<Frame> frame = context_.frames.take();
-    co_await socket_.read_payload(header, frame->payload);
-    ingest_->submit(std::move(frame));
-    while (!ingest_->has_room()) co_await sleep();
-    ingest_->check();
+    share_.release();
   }
 }
 
@@ -175,6 +215,11 @@ Task<> Session::send(wire::Reply reply, Fd descriptor) {
   Buffer frame;
   put_control_frame(reply, frame);
   co_await socket_.write(frame.bytes(), std::move(descriptor));
+}
+
+Task<> Session::take_share(size_t bytes) {
+  share_.ask(bytes, waker());
+  while (!share_.is_held()) co_await sleep();
 }
 
 Task<> Session::run_on(Workers& pool, std::function<void()> work) {

@@ -20,6 +20,8 @@ class Session : public std::enable_shared_from_this<Session> {
   FrameSocket& socket() { return socket_; }
   /// Whether it still has not said hello, or has been refused and not left, and has been so since before `since`.
   bool is_loitering(std::chrono::steady_clock::time_point since) const { return unwelcome_since_.load() < since; }
+  /// Whether it holds a share of the frame budget while its peer does nothing.
+  bool is_hoarding() const { return socket_.is_stalled() && share_.is_held(); }
 
   /// Serves until the connection ends, and leaves an open writer's version filling. Never throws.
   Task<> run();
@@ -27,6 +29,7 @@ class Session : public std::enable_shared_from_this<Session> {
  private:
   Task<> converse();
   Task<wire::Request> read_request(FrameHeader header);
+  Task<> read_elements(FrameHeader header);
   Task<> answer(const wire::Request& request);
   Task<> send_records(const wire::Request::Read& request);
   Task<> serve_writer(const wire::Request::OpenWriter& request);
@@ -34,6 +37,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Task<> drop_writer();
   Task<> send(wire::Reply reply, Fd descriptor = {});
 
+  Task<> take_share(size_t bytes);
   /// Runs `work` on a pool, and rethrows what it throws.
   Task<> run_on(Workers& pool, std::function<void()> work);
   /// Returns after the next call of the function from `waker`, or sooner.
@@ -44,6 +48,7 @@ class Session : public std::enable_shared_from_this<Session> {
   FrameSocket socket_;
   asio::steady_timer alarm_;
   std::atomic<std::chrono::steady_clock::time_point> unwelcome_since_ = std::chrono::steady_clock::now();
+  FrameBudget::Share share_;
   Requests requests_;
   std::shared_ptr<Ingest> ingest_;
 };
