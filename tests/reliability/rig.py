@@ -122,7 +122,9 @@ class Daemon:
 
     def spawn(self):
         prefix = self._namespace.prefix if self._namespace else []
-        self.process = subprocess.Popen([*prefix, PROGRAM, "--data", self._folder, "--listen", self.address])
+        # The idle time ends a daemon whose test run was killed.
+        options = ["--data", self._folder, "--listen", self.address, "--idle-exit", "300"]
+        self.process = subprocess.Popen([*prefix, PROGRAM, *options])
 
     def start(self):
         self.spawn()
