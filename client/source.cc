@@ -23,6 +23,17 @@ wire::Request open_request(const std::string& name, const std::string& version, 
   return request;
 }
 
+void describe_fields(const Selection& selection, wire::Request::Read::Fields& out) {
+  out.mutable_paths()->Add(selection.paths->begin(), selection.paths->end());
+  for (const Slice& slice : selection.slices) {
+    wire::Request::Read::Slice& sent = *out.add_slices();
+    sent.set_axis(slice.axis);
+    sent.set_step(slice.step);
+    if (slice.start) sent.set_start(*slice.start);
+    if (slice.stop) sent.set_stop(*slice.stop);
+  }
+}
+
 /// Gives nothing if the segment's file is gone.
 std::optional<OpenedSegment> open_segment(Channel& channel, const std::string& version, uint32_t position,
                                           bool descriptor) {
@@ -127,7 +138,7 @@ class SocketSource final : public Source {
     read.mutable_indices()->Add(indices.begin(), indices.end());
     read.set_decode(daemon_decodes_);
     read.set_repair(local_->repair.exchange(false));
-    if (selection) read.mutable_fields()->mutable_paths()->Add(selection->begin(), selection->end());
+    if (selection.paths) describe_fields(selection, *read.mutable_fields());
 
     std::deque<ByteReader> frames;
     const auto exchange = [&](Connection& connection) {

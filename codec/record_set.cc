@@ -152,14 +152,19 @@ uint32_t RecordSet::position_of(const std::shared_ptr<const Schema>& schema) {
 }
 
 bool RecordSet::selects(const Record& record, const ChunkSpan& span) {
-  if (!selection_) return true;
+  if (!selection_.paths) return true;
   while (selected_.size() <= record.schema) {
     const Schema& schema = *schemas_[selected_.size()];
     std::vector<bool>& selected = selected_.emplace_back(schema.fields().size());
-    for (const std::string& path : *selection_) select_below(schema, 0, path, selected);
+    for (const std::string& path : *selection_.paths) select_below(schema, 0, path, selected);
   }
   const auto first = selected_[record.schema].begin();
-  return std::find(first + span.first_field, first + span.end_field, true) != first + span.end_field;
+  if (std::find(first + span.first_field, first + span.end_field, true) == first + span.end_field) return false;
+  if (selection_.slices.empty() || span.end_field - span.first_field > 1) return true;
+  const Field& field = schemas_[record.schema]->fields()[span.first_field];
+  return is_numeric(field.dtype) && Window::fits(selection_.slices, field.rank) &&
+         Window(field.shape(extents_.data() + record.first_extent), item_bytes(field.dtype), selection_.slices)
+             .touches(span.offset_bytes, span.size_bytes);
 }
 
 void RecordSet::check_sizes(const Chunk& chunk, Bytes body) const {
@@ -171,7 +176,7 @@ void RecordSet::check_sizes(const Chunk& chunk, Bytes body) const {
   check_chunk(body, parts);
 }
 
-void RecordSet::decode(const Chunk& chunk, uint8_t* const* field_data) const {
+void RecordSet::decode(const Chunk& chunk, uint8_t* const* field_data, const Observer& observer) const {
   const Record& record = records_[chunk.record];
   std::vector<PartToDecode>& parts = scratch_parts();
   bool skips = false;
@@ -191,6 +196,12 @@ void RecordSet::decode(const Chunk& chunk, uint8_t* const* field_data) const {
     }
   }
   decode_parts(chunk, parts);
+  if (!observer) return;
+  auto decoded = parts.begin();
+  for_each_part(*schemas_[record.schema], extents_.data() + record.first_extent, chunk.span,
+                [&](uint32_t field, const Part& part) {
+                  observer(field, part.offset_bytes, {(decoded++)->destination, part.size_bytes});
+                });
 }
 
 void RecordSet::decode_flat(const Chunk& chunk, uint8_t* out) const {

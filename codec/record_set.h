@@ -10,11 +10,17 @@
 #include "codec/chunking.h"
 #include "codec/entry.h"
 #include "codec/stream.h"
+#include "codec/window.h"
 
 namespace tensorstash {
 
-/// The paths that a read asks for, each with all that is below it. Everything, if unset.
-using Selection = std::optional<std::vector<std::string>>;
+/// What a read asks for.
+struct Selection {
+  /// Each with all that is below it. Everything, if unset.
+  std::optional<std::vector<std::string>> paths;
+  /// If there are any, only these parts of the fields at those paths.
+  std::vector<Slice> slices;
+};
 
 /// The one decoder. Adding a record verifies its metadata and declared sizes, so that the caller can then allocate;
 /// decoding a chunk verifies its payload. Failures are DataLoss and name the element.
@@ -66,13 +72,16 @@ class RecordSet {
   /// Equal schemas may appear more than once.
   const std::vector<std::shared_ptr<const Schema>>& schemas() const { return schemas_; }
   const std::vector<uint64_t>& extents() const { return extents_; }
-  bool selects_everything() const { return !selection_; }
+  bool selects_everything() const { return !selection_.paths; }
   size_t field_count() const { return field_count_; }
   /// The verified copy of a record's own entry.
   Bytes entry_of(const Record& record) const { return copies_.bytes().subspan(record.copy_offset, record.copy_bytes); }
 
+  /// Is shown a field's position, an offset into it, and the verified bytes from there.
+  using Observer = std::function<void(uint32_t, uint64_t, Bytes)>;
   /// Decodes into the fields: `field_data[record.first_field + position]` is where one starts, or null to skip it.
-  void decode(const Chunk& chunk, uint8_t* const* field_data) const;
+  /// An observer sees the skipped fields too.
+  void decode(const Chunk& chunk, uint8_t* const* field_data, const Observer& observer = {}) const;
   /// Decodes to `chunk.span.size_bytes` bytes in a row.
   void decode_flat(const Chunk& chunk, uint8_t* out) const;
 

@@ -18,7 +18,13 @@ ReadStream::ReadStream(std::shared_ptr<MappedVersion> version, const wire::Reque
     : version_(std::move(version)),
       decode_(request.decode()),
       indices_(request.indices().data(), static_cast<size_t>(request.indices_size())) {
-  if (request.has_fields()) selection_.emplace(request.fields().paths().begin(), request.fields().paths().end());
+  if (!request.has_fields()) return;
+  selection_.paths.emplace(request.fields().paths().begin(), request.fields().paths().end());
+  for (const wire::Request::Read::Slice& sent : request.fields().slices()) {
+    Slice& slice = selection_.slices.emplace_back(Slice{.axis = sent.axis(), .step = sent.step()});
+    if (sent.has_start()) slice.start = sent.start();
+    if (sent.has_stop()) slice.stop = sent.stop();
+  }
 }
 
 bool ReadStream::next_frame(Buffer& out) {

@@ -48,7 +48,7 @@ bool run(Bytes input) {
   uint64_t decoded_bytes = 0;
   RecordSet set;
   for (const auto& place : index_at) {
-    set.reset(place.second % 2 == 0 ? Selection() : Selection({"x", "0/y"}));
+    set.reset(place.second % 2 == 0 ? Selection() : Selection{std::vector<std::string>{"x", "0/y"}, {{-1, 1, {}, -2}}});
     sound &= survives([&] {
       set.add_stored(place.second, 0, segment, place.first, definitions);
       decode(set, decoded_bytes);
