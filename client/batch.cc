@@ -1,8 +1,29 @@
 #include "client/batch.h"
 
+#include <algorithm>
+
 #include "codec/fail.h"
 
 namespace tensorstash {
+
+void Batch::add_row(uint64_t index, const std::shared_ptr<const Schema>& schema, const uint64_t* row_extents) {
+  // Every row may have a schema of its own.
+  constexpr size_t structures_searched = 8;
+  const auto latest = structures.end() - static_cast<ptrdiff_t>(std::min(structures.size(), structures_searched));
+  const auto found = std::ranges::find(latest, structures.end(), schema, &Structure::schema);
+  const auto structure = static_cast<uint32_t>(found - structures.begin());
+  if (structure == structures.size()) structures.push_back({schema});
+  rows.push_back({index, structure, extents.size(), field_count()});
+  extents.insert(extents.end(), row_extents, row_extents + schema->extent_count());
+}
+
+void Batch::drop_rows() {
+  rows.clear();
+  for (Column& column : columns) {
+    column.size_bytes = 0;
+    if (!column.shape.empty()) column.shape[0] = 0;
+  }
+}
 
 Tensor Batch::stacked(size_t column) const {
   const BatchLayout::Column& described = layout->columns().at(column);
@@ -24,8 +45,11 @@ Tensor Batch::field(size_t row, size_t position) const {
   const Field& field = structures[placed.structure].schema->fields().at(position);
   const uint8_t* data = field_data[placed.first_field + position];
   if (data == nullptr) fail(Code::not_found, "the field was not selected for this batch");
-  const uint64_t* row_extents = extents.data() + placed.first_extent;
-  return {field.dtype, field.shape(row_extents), {data, field.size_bytes(row_extents)}};
+  if (const uint32_t column = structures[placed.structure].binding.column_of_field[position];
+      layout->columns()[column].padding) {
+    return {field.dtype, Shape(columns[column].shape).subspan(1), {data, columns[column].size_bytes / size()}};
+  }
+  return {field.dtype, field.shape(extents_of(placed)), {data, field.size_bytes(extents_of(placed))}};
 }
 
 Tensor Batch::field(size_t row, std::string_view path) const {

@@ -37,12 +37,22 @@ struct Batch {
   std::vector<uint8_t*> field_data;
 
   size_t size() const { return rows.size(); }
+  const Schema& schema_of(const Row& row) const { return *structures[row.structure].schema; }
+  const uint64_t* extents_of(const Row& row) const { return extents.data() + row.first_extent; }
+  size_t field_count() const {
+    return rows.empty() ? 0 : rows.back().first_field + schema_of(rows.back()).fields().size();
+  }
+
+  /// A batch is made by adding its rows, and then with `lay_out`.
+  void add_row(uint64_t index, const std::shared_ptr<const Schema>& schema, const uint64_t* row_extents);
+  /// Leaves an empty batch with the same layout.
+  void drop_rows();
 
   /// A stacked column, by position or by path. Throws NotFound or InvalidArgument if the path names no such column.
   Tensor stacked(size_t column) const;
   Tensor operator[](std::string_view path) const;
 
-  /// One selected field of one row, by its position in that row's schema or by path.
+  /// One selected field of one row, by its position in that row's schema or by path. A padded one has its padding.
   Tensor field(size_t row, size_t position) const;
   Tensor field(size_t row, std::string_view path) const;
 };

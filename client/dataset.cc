@@ -4,8 +4,7 @@
 
 #include "client/channel.h"
 #include "client/interrupt.h"
-#include "client/read_job.h"
-#include "codec/fail.h"
+#include "client/read_jobs.h"
 
 namespace tensorstash {
 namespace {
@@ -14,31 +13,10 @@ namespace {
 constexpr uint64_t verify_step_bytes = 32 << 20;
 constexpr uint64_t verify_step_elements = 4096;
 
-/// Runs a read, and once more after a recovery if it finds damage, which may be only in the index or in a mapping.
-template <typename JobType, typename... Args>
-auto read(const std::shared_ptr<Source>& source, const Args&... args) {
-  for (bool recovered = false;; recovered = true) {
-    try {
-      const auto job = std::make_shared<JobType>(source, args...);
-      Crew::run(job);
-      return std::move(job->result);
-    } catch (const Error& error) {
-      if (error.code() != Code::data_loss) throw;
-      const auto report = [&] { fail(Code::data_loss, "dataset {}: {}", quote(source->info().name), error.what()); };
-      if (recovered) report();
-      try {
-        source->recover();
-      } catch (const Error&) {
-        report();
-      }
-    }
-  }
-}
-
 /// Halves a run that fails, so that a few bad elements cost little more than none.
 void verify_run(const std::shared_ptr<Source>& source, std::span<const uint64_t> indices, Verification& out) {
   try {
-    Crew::run(std::make_shared<VerifyJob>(source, indices));
+    Crew::run(std::make_shared<VerifyJob>(Wanted(source, indices)));
   } catch (const Error& error) {
     if (error.code() != Code::data_loss) throw;
     if (indices.size() == 1) return out.bad_elements.push_back({indices[0], error.what()});
@@ -57,7 +35,7 @@ const DatasetInfo& Dataset::info() const { return source_->info(); }
 Element Dataset::operator[](uint64_t index) const { return std::move(elements({&index, 1}).front()); }
 
 std::vector<Element> Dataset::elements(std::span<const uint64_t> indices) const {
-  return read<ElementsJob>(source_, indices);
+  return std::move(run_recovering<ElementsJob>(Wanted(source_, indices))->result);
 }
 
 std::shared_ptr<const BatchLayout> Dataset::layout(const BatchOptions& options) const {
@@ -66,7 +44,11 @@ std::shared_ptr<const BatchLayout> Dataset::layout(const BatchOptions& options) 
 
 Batch Dataset::batch(std::span<const uint64_t> indices, std::shared_ptr<const BatchLayout> layout) const {
   if (!layout) layout = this->layout();
-  return read<BatchJob>(source_, indices, layout);
+  return std::move(run_recovering<BatchJob>(Wanted(source_, indices), layout)->result);
+}
+
+Element Dataset::slice(uint64_t index, std::string_view path, std::span<const Slice> slices) const {
+  return std::move(run_recovering<SliceJob>(Wanted(source_, {&index, 1}), path, slices)->result);
 }
 
 Verification Dataset::verify(const std::function<void(uint64_t)>& progress) const {

@@ -31,6 +31,9 @@ class Dataset {
   /// Reads everything if `layout` is null.
   Batch batch(std::span<const uint64_t> indices, std::shared_ptr<const BatchLayout> layout = nullptr) const;
 
+  /// Part of a numeric field, as an element of that one array. Only the chunks that hold some of it are decoded.
+  Element slice(uint64_t index, std::string_view path, std::span<const Slice> slices) const;
+
   /// Decodes every element and checks the version's files. `progress` is told how many elements are done.
   Verification verify(const std::function<void(uint64_t)>& progress = {}) const;
 

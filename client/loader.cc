@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "client/core_share.h"
-#include "client/read_job.h"
+#include "client/read_jobs.h"
 #include "codec/fail.h"
 #include "codec/limits.h"
 #include "system/process.h"
@@ -22,33 +22,41 @@ constexpr auto worth_a_thread = 8us;
 
 }  // namespace
 
+Epoch::Epoch(const LoaderOptions& options, uint64_t length, uint64_t number, uint64_t position)
+    : number_(number), schedule_(position, length, options.batch_size, options.rank, options.world_size, options.last) {
+  if (position > length) {
+    fail(Code::invalid_argument, "position {} is past the end of an epoch of {} elements", position, length);
+  }
+  if (options.shuffle) permutation_.emplace(length, options.seed, number);
+}
+
+void Epoch::indices_of(uint64_t step, std::vector<uint64_t>& out) const {
+  const auto [first, end] = schedule_.share(step);
+  out.resize(end - first);
+  for (uint64_t i = first; i < end; ++i) out[i - first] = permutation_ ? (*permutation_)[i] : i;
+}
+
 struct Loader::State {
-  State(Dataset dataset, LoaderOptions options)
-      : dataset(std::move(dataset)), options(std::move(options)), layout(this->dataset.layout(this->options.batch)) {}
+  State(View view, LoaderOptions options)
+      : view(std::move(view)), options(std::move(options)), layout(this->view.layout(this->options.batch)) {}
   ~State() { Crew::get().cancel(this); }
 
-  Schedule schedule_from(uint64_t position) const {
-    return {position, dataset.size(), options.batch_size, options.rank, options.world_size, options.last};
-  }
-
   std::span<const uint64_t> indices_of(uint64_t wanted_step) {
-    const auto [first, end] = schedule.share(wanted_step);
-    indices.resize(end - first);
-    for (uint64_t i = first; i < end; ++i) indices[i - first] = options.shuffle ? permutation[i] : i;
+    epoch.indices_of(wanted_step, indices);
     return indices;
   }
 
   size_t depth() const {
-    const uint64_t element_bytes = dataset.info().raw_bytes / std::max<uint64_t>(dataset.size(), 1) + 1;
     const unsigned threads = core_share();
-    const uint64_t fit = threads * ahead_bytes / element_bytes / options.batch_size;
-    return std::clamp<uint64_t>(fit, dataset.source()->batches_ahead_min(), threads + 2);
+    const uint64_t fit = threads * ahead_bytes / view.element_bytes() / options.batch_size;
+    return std::clamp<uint64_t>(fit, view.batches_ahead_min(), threads + 2);
   }
 
   void read_ahead(uint64_t first_step) {
     std::deque<std::shared_ptr<BatchJob>>& jobs = ahead.get();
-    for (const size_t most = depth(); jobs.size() < most && first_step + jobs.size() < schedule.steps();) {
-      jobs.push_back(std::make_shared<BatchJob>(dataset.source(), indices_of(first_step + jobs.size()), layout));
+    for (const size_t most = depth(); jobs.size() < most && first_step + jobs.size() < epoch.schedule().steps();) {
+      const Wanted wanted(view, indices_of(first_step + jobs.size()), epoch.number());
+      jobs.push_back(std::make_shared<BatchJob>(wanted, layout));
       Crew::get().post(jobs.back(), this);
     }
   }
@@ -60,7 +68,7 @@ struct Loader::State {
 
   Batch read_now() {
     const auto started = std::chrono::steady_clock::now();
-    Batch batch = dataset.batch(indices_of(step), layout);
+    Batch batch = view.batch(indices_of(step), layout, epoch.number());
     note_time(std::chrono::steady_clock::now() - started);
     return batch;
   }
@@ -88,14 +96,12 @@ struct Loader::State {
 
   void note_time(std::chrono::nanoseconds time) { batch_time += (time - batch_time) / 8; }
 
-  const Dataset dataset;
+  const View view;
   const LoaderOptions options;
   const std::shared_ptr<const BatchLayout> layout;
 
-  uint64_t epoch = 0;
+  Epoch epoch{options, view.size(), 0, 0};
   uint64_t step = 0;
-  Schedule schedule = schedule_from(0);
-  Permutation permutation{dataset.size(), options.seed, epoch};
 
   /// The jobs for `step` and those after it.
   PerProcess<std::deque<std::shared_ptr<BatchJob>>> ahead;
@@ -103,15 +109,15 @@ struct Loader::State {
   std::vector<uint64_t> indices;
 };
 
-Loader::Loader(Dataset dataset, LoaderOptions options)
-    : state_(std::make_unique<State>(std::move(dataset), std::move(options))) {}
+Loader::Loader(View view, LoaderOptions options)
+    : state_(std::make_unique<State>(std::move(view), std::move(options))) {}
 Loader::Loader(Loader&&) noexcept = default;
 Loader& Loader::operator=(Loader&&) noexcept = default;
 Loader::~Loader() = default;
 
 std::optional<Batch> Loader::next() {
-  if (state_->step == state_->schedule.steps()) {
-    seek(state_->epoch + 1);
+  if (state_->step == state_->epoch.schedule().steps()) {
+    seek(epoch() + 1);
     return std::nullopt;
   }
   Batch batch = state_->take();
@@ -119,23 +125,16 @@ std::optional<Batch> Loader::next() {
   return batch;
 }
 
-uint64_t Loader::size() const { return state_->schedule_from(0).steps(); }
+uint64_t Loader::size() const { return Epoch(state_->options, state_->view.size(), 0, 0).schedule().steps(); }
 
-uint64_t Loader::epoch() const { return state_->epoch; }
+uint64_t Loader::epoch() const { return state_->epoch.number(); }
 
-uint64_t Loader::position() const { return state_->schedule.position_after(state_->step); }
+uint64_t Loader::position() const { return state_->epoch.schedule().position_after(state_->step); }
 
 void Loader::seek(uint64_t epoch, uint64_t position) {
-  State& state = *state_;
-  if (position > state.dataset.size()) {
-    fail(Code::invalid_argument, "position {} is past the end of an epoch of {} elements", position,
-         state.dataset.size());
-  }
-  state.drop_ahead();
-  state.epoch = epoch;
-  state.step = 0;
-  state.schedule = state.schedule_from(position);
-  state.permutation = Permutation(state.dataset.size(), state.options.seed, epoch);
+  state_->epoch = Epoch(state_->options, state_->view.size(), epoch, position);
+  state_->step = 0;
+  state_->drop_ahead();
 }
 
 }  // namespace tensorstash

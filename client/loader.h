@@ -2,9 +2,10 @@
 
 #include <memory>
 #include <optional>
+#include <vector>
 
-#include "client/dataset.h"
 #include "client/order.h"
+#include "client/view.h"
 
 namespace tensorstash {
 
@@ -18,11 +19,28 @@ struct LoaderOptions {
   BatchOptions batch;
 };
 
-/// Gives a dataset's batches epoch after epoch, decoding ahead on the library's threads.
+/// Which elements one rank takes at each step of an epoch, from a position in it onwards.
+class Epoch {
+ public:
+  /// Throws InvalidArgument for a position past the end, and as Schedule does.
+  Epoch(const LoaderOptions& options, uint64_t length, uint64_t number, uint64_t position);
+
+  uint64_t number() const { return number_; }
+  const Schedule& schedule() const { return schedule_; }
+  /// Replaces what `out` holds.
+  void indices_of(uint64_t step, std::vector<uint64_t>& out) const;
+
+ private:
+  uint64_t number_;
+  Schedule schedule_;
+  std::optional<Permutation> permutation_;
+};
+
+/// Gives a dataset's or a view's batches epoch after epoch, decoding ahead on the library's threads.
 /// For one thread at a time. A forked child may carry on with its copy.
 class Loader {
  public:
-  Loader(Dataset dataset, LoaderOptions options);
+  Loader(View view, LoaderOptions options);
   Loader(Loader&&) noexcept;
   Loader& operator=(Loader&&) noexcept;
   /// Never waits.

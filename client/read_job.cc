@@ -1,5 +1,6 @@
 #include "client/read_job.h"
 
+#include <algorithm>
 #include <stdexcept>
 
 #include "codec/fail.h"
@@ -15,24 +16,163 @@ constexpr size_t piece_cost = 384 * limits::KiB;
 constexpr size_t chunk_cost = 512;
 constexpr size_t spares_max = 32;
 constexpr size_t spare_records_max = 4096;
-/// Keeps every array in a ragged column aligned for any dtype.
-constexpr uint64_t row_alignment = 16;
 
-void check_fits_column(const BatchLayout::Column& column, Shape shape, uint64_t index) {
-  if (std::equal(shape.begin(), shape.end(), column.row_shape.begin(), column.row_shape.end())) return;
-  fail(Code::data_loss, "element {} is damaged: field {} has shape {}, but the manifest says {}", index,
-       quote(column.path), describe(shape), describe(column.row_shape));
-}
+/// Part of a record's field that is copied to its place once it has been decoded.
+struct Copy {
+  size_t record = 0;
+  size_t position = 0;
+  Window window;
+  uint8_t* target = nullptr;
+};
+
+/// The records that one source gives with one selection.
+struct Supply {
+  Source* source = nullptr;
+  const Selection* selection = nullptr;
+  std::vector<uint64_t> indices;
+  RecordSet records;
+  std::vector<uint8_t*> field_data;
+  /// By record.
+  std::vector<Copy> copies;
+
+  /// Chunks that only copies could want may hold nothing that they take.
+  bool needs(const RecordSet::Chunk& chunk) const {
+    if (copies.empty() || chunk.span.end_field - chunk.span.first_field != 1) return true;
+    if (field_data[records.records()[chunk.record].first_field + chunk.span.first_field] != nullptr) return true;
+    return std::ranges::any_of(copies_of(chunk), [&](const Copy& copy) {
+      return copy.position == chunk.span.first_field &&
+             copy.window.touches(chunk.span.offset_bytes, chunk.span.size_bytes);
+    });
+  }
+
+  void decode(const RecordSet::Chunk& chunk) const {
+    if (copies.empty()) return records.decode(chunk, field_data.data());
+    const std::span<const Copy> own = copies_of(chunk);
+    records.decode(chunk, field_data.data(), [&](uint32_t position, uint64_t offset, Bytes part) {
+      for (const Copy& copy : own) {
+        if (copy.position == position) copy.window.copy(offset, part, copy.target);
+      }
+    });
+  }
+
+  std::span<const Copy> copies_of(const RecordSet::Chunk& chunk) const {
+    return std::ranges::equal_range(copies, chunk.record, {}, &Copy::record);
+  }
+};
+
+struct Place {
+  size_t supply = 0;
+  size_t record = 0;
+};
 
 }  // namespace
 
 /// Recycled, since a read of one small element would otherwise spend most of its time allocating.
 struct ReadJob::Workspace {
+  /// Where a row comes from: a record, or with a packing the runs [first_run, end_run).
+  struct Plan {
+    Place place;
+    const Packing* packing = nullptr;
+    uint64_t packed_row = 0;
+    size_t first_run = 0;
+    size_t end_run = 0;
+    /// As many as a packed row has fields at most.
+    std::array<uint8_t*, 3> targets{};
+  };
+  struct Task {
+    const Supply* supply = nullptr;
+    const RecordSet::Chunk* chunk = nullptr;
+  };
+
   std::vector<uint64_t> indices;
-  RecordSet records;
-  std::vector<uint8_t*> field_data;
-  /// Positions in the list of chunks: where each piece starts, then where the last one ends.
+  std::vector<Plan> plans;
+  /// Those beyond `supplies_used` only keep their capacity.
+  std::vector<Supply> supplies;
+  size_t supplies_used = 0;
+  std::vector<Packing::Run> runs;
+  std::vector<Place> run_places;
+  std::vector<Task> tasks;
+  /// Positions in `tasks`: where each piece starts, then where the last one ends.
   std::vector<size_t> bounds;
+
+  std::span<Supply> used() { return {supplies.data(), supplies_used}; }
+
+  void clear() {
+    for (Supply& supply : used()) {
+      supply.indices.clear();
+      supply.records.reset();
+      supply.copies.clear();
+    }
+    supplies_used = 0;
+    plans.clear();
+    runs.clear();
+    run_places.clear();
+    tasks.clear();
+  }
+
+  /// With `may_share`, a record that was added just before is not read twice.
+  Place add_record(const View::Origin& origin, const Selection& selection, bool may_share) {
+    size_t i = 0;
+    while (i < supplies_used && (supplies[i].source != origin.source || supplies[i].selection != &selection)) ++i;
+    if (i == supplies_used) {
+      if (supplies_used++ == supplies.size()) supplies.emplace_back();
+      supplies[i].source = origin.source;
+      supplies[i].selection = &selection;
+    }
+    std::vector<uint64_t>& wanted = supplies[i].indices;
+    if (!may_share || wanted.empty() || wanted.back() != origin.index) wanted.push_back(origin.index);
+    return {i, wanted.size() - 1};
+  }
+
+  void add_row(const View::Origin& origin, const Selection& selection) {
+    if (origin.packing == nullptr) return plans.push_back({add_record(origin, selection, false)});
+    const size_t first_run = runs.size();
+    origin.packing->add_runs(origin.index, runs);
+    for (const Packing::Run& run : std::span(runs).subspan(first_run)) {
+      const View::Origin document = origin.documents->origin_of(run.document, 0);
+      run_places.push_back(add_record(document, origin.packing->selection(), run.first > 0));
+    }
+    plans.push_back({{}, origin.packing, origin.index, first_run, runs.size()});
+  }
+
+  /// Passes a packed row's targets on to its documents.
+  void direct_runs(const Plan& plan) {
+    const Packing& packing = *plan.packing;
+    packing.write_the_rest(plan.packed_row, plan.targets.data());
+    if (plan.targets[0] == nullptr) return;
+    FieldFinder finder(packing.options().field);
+    for (size_t i = plan.first_run; i < plan.end_run; ++i) {
+      Supply& supply = supplies[run_places[i].supply];
+      const RecordSet::Record& record = supply.records.records()[run_places[i].record];
+      const std::shared_ptr<const Schema>& schema = supply.records.schemas()[record.schema];
+      const size_t position = finder.position_in(schema, record.index);
+      const Field& field = schema->fields()[position];
+      const Shape shape = field.shape(supply.records.extents().data() + record.first_extent);
+      uint8_t* const target = plan.targets[0] + packing.offset_of(runs[i]);
+      if (std::optional<Window> window = packing.window_of(runs[i], field.dtype, shape)) {
+        supply.copies.push_back({run_places[i].record, position, std::move(*window), target});
+      } else {
+        supply.field_data[record.first_field + position] = target;
+      }
+    }
+  }
+
+  size_t cut_into_pieces() {
+    bounds.assign(1, 0);
+    size_t cost = 0;
+    for (const Supply& supply : used()) {
+      for (const RecordSet::Chunk& chunk : supply.records.chunks()) {
+        if (!supply.needs(chunk)) continue;
+        tasks.push_back({&supply, &chunk});
+        cost += chunk.span.size_bytes + chunk_cost;
+        if (cost < piece_cost) continue;
+        bounds.push_back(tasks.size());
+        cost = 0;
+      }
+    }
+    if (cost > 0) bounds.push_back(tasks.size());
+    return bounds.size() - 1;
+  }
 };
 
 struct ReadJob::Spares {
@@ -40,12 +180,13 @@ struct ReadJob::Spares {
   std::vector<std::unique_ptr<Workspace>> workspaces;
 };
 
-ReadJob::ReadJob(std::shared_ptr<Source> source, std::span<const uint64_t> indices) : source_(std::move(source)) {
-  const DatasetInfo& info = source_->info();
-  for (const uint64_t index : indices) {
-    if (index < info.length) continue;
-    throw std::out_of_range(
-        fmt::format("index {} is past the end of {}, which has {} elements", index, quote(info.name), info.length));
+ReadJob::ReadJob(const Wanted& wanted)
+    : source_(wanted.view == nullptr ? *wanted.source : nullptr),
+      view_(wanted.view == nullptr ? std::nullopt : std::optional(*wanted.view)),
+      epoch_(wanted.epoch) {
+  const uint64_t length = wanted.size();
+  for (const uint64_t index : wanted.indices) {
+    if (index >= length) throw std::out_of_range(fmt::format("index {} is past the end of {} elements", index, length));
   }
   auto& spares = process_wide<Spares>();
   if (const std::lock_guard lock(spares.mutex); !spares.workspaces.empty()) {
@@ -53,111 +194,92 @@ ReadJob::ReadJob(std::shared_ptr<Source> source, std::span<const uint64_t> indic
     spares.workspaces.pop_back();
   }
   if (!workspace_) workspace_ = std::make_unique<Workspace>();
-  workspace_->indices.assign(indices.begin(), indices.end());
+  workspace_->indices.assign(wanted.indices.begin(), wanted.indices.end());
 }
 
 ReadJob::~ReadJob() {
-  if (workspace_->indices.size() > spare_records_max) return;
-  workspace_->records.reset();
+  if (workspace_->indices.size() + workspace_->runs.size() > spare_records_max) return;
+  workspace_->clear();
   auto& spares = process_wide<Spares>();
   const std::lock_guard lock(spares.mutex);
   if (spares.workspaces.size() < spares_max) spares.workspaces.push_back(std::move(workspace_));
 }
 
-std::span<const uint64_t> ReadJob::indices() const { return workspace_->indices; }
+void ReadJob::recover(const Error& damage, std::vector<Source*>& tried) const {
+  Source* const source = at_fault_;
+  if (source == nullptr) throw damage;
+  const auto report = [&] { fail(Code::data_loss, "dataset {}: {}", quote(source->info().name), damage.what()); };
+  if (std::ranges::count(tried, source) > 0) report();
+  tried.push_back(source);
+  try {
+    source->recover();
+  } catch (const Error&) {
+    report();
+  }
+}
 
 const Selection& ReadJob::selection() const {
   static const Selection everything;
   return everything;
 }
 
-size_t ReadJob::prepare() {
-  auto& [indices, records, field_data, bounds] = *workspace_;
-  {
-    const MappedReads guard;
-    source_->fetch(indices, selection(), records);
-  }
-  field_data.assign(records.field_count(), nullptr);
-  allocate(records, field_data);
+size_t ReadJob::size() const { return workspace_->plans.size(); }
 
-  bounds.assign(1, 0);
-  size_t cost = 0;
-  for (size_t i = 0; i < records.chunks().size(); ++i) {
-    cost += records.chunks()[i].span.size_bytes + chunk_cost;
-    if (cost < piece_cost && i + 1 < records.chunks().size()) continue;
-    bounds.push_back(i + 1);
-    cost = 0;
+ReadJob::Row ReadJob::row(size_t number) const {
+  const Workspace::Plan& plan = workspace_->plans[number];
+  const uint64_t index = workspace_->indices[number];
+  if (plan.packing != nullptr) return {index, plan.packing->schema(), plan.packing->extents().data()};
+  const RecordSet& records = workspace_->supplies[plan.place.supply].records;
+  const RecordSet::Record& record = records.records()[plan.place.record];
+  return {index, records.schemas()[record.schema], records.extents().data() + record.first_extent};
+}
+
+std::span<uint8_t*> ReadJob::targets_of(size_t number) {
+  Workspace::Plan& plan = workspace_->plans[number];
+  if (plan.packing != nullptr) return {plan.targets.data(), plan.packing->schema()->fields().size()};
+  Supply& supply = workspace_->supplies[plan.place.supply];
+  const RecordSet::Record& record = supply.records.records()[plan.place.record];
+  return {supply.field_data.data() + record.first_field, supply.records.schemas()[record.schema]->fields().size()};
+}
+
+void ReadJob::send_through(size_t number, size_t position, Window window, uint8_t* target) {
+  const Workspace::Plan& plan = workspace_->plans[number];
+  if (plan.packing != nullptr) fail(Code::unimplemented, "packed rows can be padded on their first axis only");
+  workspace_->supplies[plan.place.supply].copies.push_back({plan.place.record, position, std::move(window), target});
+}
+
+size_t ReadJob::prepare() {
+  Workspace& work = *workspace_;
+  work.clear();
+  const Selection& selected = selection();
+  for (const uint64_t index : work.indices) {
+    work.add_row(view_ ? view_->origin_of(index, epoch_) : View::Origin{index, source_.get()}, selected);
   }
-  return bounds.size() - 1;
+  for (Supply& supply : work.used()) {
+    const MappedReads guard;
+    at_fault_.store(supply.source, std::memory_order_relaxed);
+    supply.source->fetch(supply.indices, *supply.selection, supply.records);
+    supply.field_data.assign(supply.records.field_count(), nullptr);
+  }
+  allocate();
+  for (const Workspace::Plan& plan : work.plans) {
+    if (plan.packing != nullptr) work.direct_runs(plan);
+  }
+  return work.cut_into_pieces();
 }
 
 void ReadJob::do_piece(size_t piece) {
-  const auto& [indices, records, field_data, bounds] = *workspace_;
+  const Workspace& work = *workspace_;
   const MappedReads guard;
-  for (size_t i = bounds[piece]; i < bounds[piece + 1]; ++i) records.decode(records.chunks()[i], field_data.data());
-}
-
-void ElementsJob::allocate(const RecordSet& records, std::vector<uint8_t*>& field_data) {
-  result.reserve(records.records().size());
-  for (const RecordSet::Record& record : records.records()) {
-    const std::shared_ptr<const Schema>& schema = records.schemas()[record.schema];
-    const uint64_t* extents = records.extents().data() + record.first_extent;
-    Element& element = result.emplace_back(Element{schema, {extents, extents + schema->extent_count()}, {}});
-    element.blocks.reserve(schema->fields().size());
-    for (const Field& field : schema->fields()) {
-      Block block = allocate_block(field.size_bytes(extents));
-      field_data[record.first_field + element.blocks.size()] = block.get();
-      element.blocks.push_back(std::move(block));
+  for (size_t i = work.bounds[piece]; i < work.bounds[piece + 1]; ++i) {
+    const auto [supply, chunk] = work.tasks[i];
+    try {
+      supply->decode(*chunk);
+    } catch (const Error&) {
+      at_fault_ = supply->source;
+      throw;
     }
   }
-}
-
-BatchJob::BatchJob(std::shared_ptr<Source> source, std::span<const uint64_t> indices,
-                   std::shared_ptr<const BatchLayout> layout)
-    : ReadJob(std::move(source), indices) {
-  result.layout = std::move(layout);
-}
-
-void BatchJob::allocate(const RecordSet& records, std::vector<uint8_t*>& field_data) {
-  const std::vector<BatchLayout::Column>& layouts = result.layout->columns();
-  for (const auto& schema : records.schemas()) result.structures.push_back({schema, result.layout->bind(*schema)});
-  result.extents = records.extents();
-  result.rows.reserve(records.records().size());
-  for (const RecordSet::Record& record : records.records()) {
-    result.rows.push_back({record.index, record.schema, record.first_extent, record.first_field});
-  }
-
-  // Each column's `size_bytes` runs over its rows twice: to size the column, then to place them in it.
-  const auto for_each_selected = [&](auto visit) {
-    for (const Batch::Row& row : result.rows) {
-      const auto& [schema, binding] = result.structures[row.structure];
-      for (size_t position = 0; position < binding.column_of_field.size(); ++position) {
-        const uint32_t column = binding.column_of_field[position];
-        if (column == BatchLayout::none) continue;
-        const Field& field = schema->fields()[position];
-        visit(row, field, position, column);
-        const uint64_t size = field.size_bytes(result.extents.data() + row.first_extent);
-        const uint64_t padding = layouts[column].stacked ? 0 : (0 - size) % row_alignment;
-        result.columns[column].size_bytes = checked_sum(result.columns[column].size_bytes, size + padding);
-      }
-    }
-  };
-  result.columns.resize(layouts.size());
-  for_each_selected([&](const Batch::Row& row, const Field& field, size_t /*position*/, uint32_t column) {
-    if (!layouts[column].stacked) return;
-    check_fits_column(layouts[column], field.shape(result.extents.data() + row.first_extent), row.index);
-  });
-  for (size_t i = 0; i < layouts.size(); ++i) {
-    Batch::Column& column = result.columns[i];
-    column.block = allocate_block(std::exchange(column.size_bytes, 0));
-    if (!layouts[i].stacked) continue;
-    column.shape.assign(layouts[i].row_shape.size() + 1, result.rows.size());
-    std::copy(layouts[i].row_shape.begin(), layouts[i].row_shape.end(), column.shape.begin() + 1);
-  }
-  for_each_selected([&](const Batch::Row& row, const Field& /*field*/, size_t position, uint32_t column) {
-    field_data[row.first_field + position] = result.columns[column].block.get() + result.columns[column].size_bytes;
-  });
-  result.field_data = field_data;
 }
 
 }  // namespace tensorstash

@@ -1,5 +1,6 @@
 #include "client/python/assembler.h"
 
+#include "client/python/pinned.h"
 #include "client/python/values.h"
 #include "codec/limits.h"
 
@@ -19,8 +20,8 @@ NodeNames names_of(NodeKind kind, const Key& key, const std::string& type_name) 
   return names;
 }
 
-NamedLayout::Node name_node(const BatchLayout::Node& node) {
-  NamedLayout::Node named{node.kind, node.column, names_of(node.kind, node.key, node.type_name)};
+Assembler::NamedNode name_node(const BatchLayout::Node& node) {
+  Assembler::NamedNode named{node.kind, node.column, names_of(node.kind, node.key, node.type_name)};
   for (const BatchLayout::Node& child : node.children) named.children.push_back(name_node(child));
   return named;
 }
@@ -59,53 +60,73 @@ nb::object make_node(const Assembler::NamedSchema& named, uint32_t position, con
   });
 }
 
+bool is_in_custom_type(const Schema& schema, uint32_t node) {
+  while (node != 0 && schema.nodes()[node].kind != NodeKind::custom) node = schema.nodes()[node].parent;
+  return schema.nodes()[node].kind == NodeKind::custom;
+}
+
 class BatchAssembly {
  public:
-  BatchAssembly(Batch& batch, std::vector<std::shared_ptr<const Assembler::NamedSchema>> schemas)
-      : batch_(batch), schemas_(std::move(schemas)) {}
+  BatchAssembly(Batch& batch, std::vector<std::shared_ptr<const Assembler::NamedSchema>> schemas,
+                const Tensors& tensors)
+      : batch_(batch), schemas_(std::move(schemas)), tensors_(tensors) {}
 
-  nb::object make(const NamedLayout::Node& node) {
+  nb::object make(const Assembler::NamedNode& node) {
     if (node.kind == NodeKind::leaf) return node.column == BatchLayout::none ? nb::none() : make_column(node.column);
     auto next = node.children.begin();
     nb::object container = make_container(node.kind, node.names.type_name, node.children.size(), [&] {
-      const NamedLayout::Node& child = *next++;
+      const Assembler::NamedNode& child = *next++;
       return Child{child.names.key, make(child)};
     });
     return node.kind == NodeKind::list ? call(hooks().field_list, container) : container;
   }
 
  private:
+  /// A column's block.
+  struct Memory {
+    const uint8_t* start;
+    nb::handle pinned;
+    ViewedBlock block;
+  };
+
   nb::object make_column(uint32_t column) {
     const BatchLayout::Column& plan = batch_.layout->columns()[column];
-    if (plan.stacked) {
-      const Tensor whole = batch_.stacked(column);
-      ViewedBlock block(std::move(batch_.columns[column].block));
-      return make_value(plan.form == Form::torch ? Form::torch : Form::array, whole, block);
+    const Tensor whole = plan.stacked ? batch_.stacked(column) : Tensor();
+    Block& block = batch_.columns[column].block;
+    Memory memory{block.get(), pinned_tensor_of(block), ViewedBlock(std::move(block))};
+    if (!plan.stacked) {
+      return make_list(batch_.size(), [&](size_t row) { return make_cell(batch_.rows[row], column, memory); });
     }
-    ViewedBlock block(std::move(batch_.columns[column].block));
-    return make_list(batch_.size(), [&](size_t row) { return make_cell(batch_.rows[row], column, block); });
+    nb::object stack = make_leaf(plan.form == Form::torch ? Form::torch : Form::array, whole, true, memory);
+    return plan.type_name.empty() ? stack : call(hooks().make_custom, make_str(plan.type_name), stack);
   }
 
-  nb::object make_cell(const Batch::Row& row, uint32_t column, ViewedBlock& block) const {
+  nb::object make_cell(const Batch::Row& row, uint32_t column, Memory& memory) const {
     const uint32_t node = batch_.structures[row.structure].binding.node_of_column[column];
     if (node == BatchLayout::none) return nb::none();
     const Assembler::NamedSchema& named = *schemas_[row.structure];
-    const uint64_t* const extents = batch_.extents.data() + row.first_extent;
+    const uint64_t* const extents = batch_.extents_of(row);
     return make_node(named, node, [&](uint32_t position) {
       const Field& field = named.schema->fields()[position];
       const Bytes data(batch_.field_data[row.first_field + position], field.size_bytes(extents));
-      return make_value(field.form, {field.dtype, field.shape(extents), data}, block);
+      // A registered type's decoder gets what its encoder gave.
+      const bool may_convert = tensors_.as_torch && !is_in_custom_type(*named.schema, field.node);
+      return make_leaf(field.form, {field.dtype, field.shape(extents), data}, may_convert, memory);
     });
+  }
+
+  nb::object make_leaf(Form form, const Tensor& field, bool may_convert, Memory& memory) const {
+    if (tensors_.as_torch && may_convert && form == Form::array && is_numeric(field.dtype)) form = Form::torch;
+    if (form != Form::torch || !tensors_.allocate_pinned.is_valid()) return make_value(form, field, memory.block);
+    return make_pinned(field, memory.pinned, memory.start, tensors_.allocate_pinned);
   }
 
   Batch& batch_;
   std::vector<std::shared_ptr<const Assembler::NamedSchema>> schemas_;
+  const Tensors& tensors_;
 };
 
 }  // namespace
-
-NamedLayout::NamedLayout(std::shared_ptr<const BatchLayout> layout)
-    : layout_(std::move(layout)), root_(name_node(layout_->root())) {}
 
 nb::object Assembler::element(Element&& element) {
   const std::shared_ptr<const NamedSchema> schema = named(element.schema);
@@ -116,11 +137,15 @@ nb::object Assembler::element(Element&& element) {
   });
 }
 
-nb::object Assembler::batch(Batch&& batch, const NamedLayout& layout) {
+nb::object Assembler::batch(Batch&& batch, const Tensors& tensors) {
+  if (!latest_layout_ || latest_layout_->layout != batch.layout) {
+    latest_layout_ = std::make_shared<const NamedLayout>(NamedLayout{batch.layout, name_node(batch.layout->root())});
+  }
+  const std::shared_ptr<const NamedLayout> layout = latest_layout_;
   std::vector<std::shared_ptr<const NamedSchema>> schemas;
   schemas.reserve(batch.structures.size());
   for (const Batch::Structure& structure : batch.structures) schemas.push_back(named(structure.schema));
-  return BatchAssembly(batch, std::move(schemas)).make(layout.root());
+  return BatchAssembly(batch, std::move(schemas), tensors).make(layout->root);
 }
 
 std::shared_ptr<const Assembler::NamedSchema> Assembler::named(const std::shared_ptr<const Schema>& schema) {

@@ -16,24 +16,12 @@ struct NodeNames {
   nb::object type_name;
 };
 
-/// A batch layout with the names of its nodes.
-class NamedLayout {
- public:
-  struct Node {
-    NodeKind kind = NodeKind::leaf;
-    uint32_t column = BatchLayout::none;
-    NodeNames names;
-    std::vector<Node> children;
-  };
-
-  explicit NamedLayout(std::shared_ptr<const BatchLayout> layout);
-
-  const std::shared_ptr<const BatchLayout>& layout() const { return layout_; }
-  const Node& root() const { return root_; }
-
- private:
-  std::shared_ptr<const BatchLayout> layout_;
-  Node root_;
+/// How a batch gives its numeric arrays.
+struct Tensors {
+  /// All as torch tensors, and not just those that were written as such.
+  bool as_torch = false;
+  /// If valid, what gives their memory, as for PinnedStock.
+  nb::object allocate_pinned;
 };
 
 /// Turns what was read into Python values, which take over its memory. The GIL guards it.
@@ -44,12 +32,26 @@ class Assembler {
     std::vector<NodeNames> names;
   };
 
+  /// A node of a batch layout.
+  struct NamedNode {
+    NodeKind kind = NodeKind::leaf;
+    uint32_t column = BatchLayout::none;
+    NodeNames names;
+    std::vector<NamedNode> children;
+  };
+
   nb::object element(Element&& element);
-  nb::object batch(Batch&& batch, const NamedLayout& layout);
+  nb::object batch(Batch&& batch, const Tensors& tensors);
 
  private:
   std::shared_ptr<const NamedSchema> named(const std::shared_ptr<const Schema>& schema);
 
+  struct NamedLayout {
+    std::shared_ptr<const BatchLayout> layout;
+    NamedNode root;
+  };
+
+  std::shared_ptr<const NamedLayout> latest_layout_;
   std::shared_ptr<const NamedSchema> latest_;
   std::unordered_map<const Schema*, std::shared_ptr<const NamedSchema>> schemas_;
   size_t cached_nodes_ = 0;

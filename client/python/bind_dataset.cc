@@ -23,21 +23,20 @@ nb::object elements(DatasetHandle& self, nb::handle indices) {
   return make_list(read.size(), [&](size_t i) { return self.assembler.element(std::move(read[i])); });
 }
 
-std::vector<std::string> paths_from(nb::handle paths) {
-  std::vector<std::string> result;
-  for (const nb::handle path : paths) result.push_back(Utf8(path, "a field's name").string());
-  return result;
-}
-
-void open_layout(NamedLayout* self, DatasetHandle& dataset, nb::handle fields, nb::handle ragged) {
-  BatchOptions options{.ragged = paths_from(ragged)};
-  if (!fields.is_none()) options.fields = paths_from(fields);
-  new (self) NamedLayout(without_gil([&] { return dataset.dataset->layout(options); }));
-}
-
-nb::object batch(DatasetHandle& self, nb::handle indices, const NamedLayout& layout) {
-  const std::vector<uint64_t> positions = indices_from(indices, self.dataset->size());
-  return self.assembler.batch(without_gil([&] { return self.dataset->batch(positions, layout.layout()); }), layout);
+/// Each of `slices` is an axis and a Python slice.
+nb::object slice(DatasetHandle& self, nb::handle index, nb::handle field, nb::handle slices) {
+  const uint64_t position = index_from(index, self.dataset->size());
+  const std::string path = Utf8(field, "a field's name").string();
+  std::vector<Slice> parts;
+  for (const nb::handle item : slices) {
+    Py_ssize_t start = 0;
+    Py_ssize_t stop = 0;
+    Py_ssize_t step = 0;
+    // The ends that it gives for None are out of bounds on the right side.
+    if (PySlice_Unpack(nb::cast<nb::slice>(item[1]).ptr(), &start, &stop, &step) < 0) throw nb::python_error();
+    parts.push_back({nb::cast<int32_t>(item[0]), start, stop, step});
+  }
+  return self.assembler.element(without_gil([&] { return self.dataset->slice(position, path, parts); }));
 }
 
 nb::tuple verify(DatasetHandle& self) {
@@ -54,12 +53,11 @@ void bind_dataset(nb::module_& module) {
   nb::class_<DatasetHandle>(module, "Dataset")
       .def("__init__", open_dataset, "stash"_a, "key"_a.none(), "by_version"_a)
       .def("__len__", [](DatasetHandle& self) { return self.dataset->size(); })
-      .def("__getitem__", element, "index"_a.none())
-      .def("__getitems__", elements, "indices"_a.none(), "A list of whole elements, decoded in parallel.")
-      .def("_batch", batch, "indices"_a.none(), "layout"_a)
-      .def("_info", [](DatasetHandle& self) { return info_as_dict(self.dataset->info()); })
-      .def("_verify", verify);
-  nb::class_<NamedLayout>(module, "Layout").def("__init__", open_layout, "dataset"_a, "fields"_a.none(), "ragged"_a);
+      .def("element", element, "index"_a.none())
+      .def("elements", elements, "indices"_a.none())
+      .def("slice", slice, "index"_a.none(), "field"_a.none(), "slices"_a)
+      .def("info", [](DatasetHandle& self) { return info_as_dict(self.dataset->info()); })
+      .def("verify", verify);
 }
 
 }  // namespace tensorstash::python

@@ -2,6 +2,7 @@
 
 #include "client/python/assembler.h"
 #include "client/stash.h"
+#include "client/view.h"
 
 /// The classes of `tensorstash._core`. Its stub, _core.pyi, describes them.
 namespace tensorstash::python {
@@ -15,9 +16,16 @@ struct DatasetHandle {
   Assembler assembler;
 };
 
+struct ViewHandle {
+  Native<View> view;
+  Assembler assembler;
+};
+
 void bind_stash(nb::module_& module);
 void bind_writer(nb::module_& module);
 void bind_dataset(nb::module_& module);
+void bind_view(nb::module_& module);
+void bind_batcher(nb::module_& module);
 void bind_loader(nb::module_& module);
 
 nb::dict info_as_dict(const DatasetInfo& info);

@@ -47,4 +47,18 @@ std::vector<uint64_t> indices_from(nb::handle indices, uint64_t length) {
   return positions;
 }
 
+nb::object array_of(std::span<const uint64_t> indices) {
+  auto size = static_cast<npy_intp>(indices.size());
+  nb::object array = owned(PyArray_SimpleNew(1, &size, NPY_INT64));
+  std::copy(indices.begin(), indices.end(), static_cast<uint64_t*>(PyArray_DATA(as_array(array))));
+  return array;
+}
+
+Number number_from(nb::handle value, const char* what) {
+  if (int64_t number = 0; PyIndex_Check(value.ptr()) != 0 && nb::try_cast(value, number)) return number;
+  if (uint64_t number = 0; PyIndex_Check(value.ptr()) != 0 && nb::try_cast(value, number)) return number;
+  if (double number = 0; nb::try_cast(value, number)) return number;
+  raise(PyExc_TypeError, fmt::format("{} must be a real number, not {}", what, Py_TYPE(value.ptr())->tp_name));
+}
+
 }  // namespace tensorstash::python

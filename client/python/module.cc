@@ -13,5 +13,7 @@ NB_MODULE(_core, module) {
   bind_stash(module);
   bind_writer(module);
   bind_dataset(module);
+  bind_view(module);
+  bind_batcher(module);
   bind_loader(module);
 }

@@ -149,6 +149,8 @@ void start_runtime() {
       .inspect_tensor = load_hook("tensorstash._torch", "inspect_tensor"),
       .copy_tensor = load_hook("tensorstash._torch", "copy_tensor"),
       .make_tensor = load_hook("tensorstash._torch", "make_tensor"),
+      .view_bytes = load_hook("tensorstash._torch", "view_bytes"),
+      .stacked_types = load_hook("tensorstash._vision", "STACKED"),
   };
   nb::register_exception_translator(translate);
   set_interrupt_check(signal_handler_raised);

@@ -135,7 +135,7 @@ uint64_t count_from(nb::handle value, const char* what);
 
 [[noreturn]] void raise(PyObject* type, std::string_view message);
 
-/// The functions of the Python package that the extension calls. They are documented there.
+/// What the extension uses of the Python package. It is documented there.
 struct Hooks {
   nb::handle handler_for;
   nb::handle make_named_tuple;
@@ -146,6 +146,8 @@ struct Hooks {
   nb::handle inspect_tensor;
   nb::handle copy_tensor;
   nb::handle make_tensor;
+  nb::handle view_bytes;
+  nb::handle stacked_types;
 };
 const Hooks& hooks();
 

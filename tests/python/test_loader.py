@@ -37,18 +37,18 @@ def test_without_shuffling_and_with_full_batches_only(numbers):
     assert len(loader) == 2 and epoch(loader) == [list(range(50)), list(range(50, 100))]
 
 
-def test_a_loop_that_stops_early_leaves_its_epoch_to_be_run_again(numbers):
+def test_after_an_early_break_the_next_loop_gives_the_rest_of_the_epoch(numbers):
     unbroken = numbers.loader(10)
     first, second = epoch(unbroken), epoch(unbroken)
     loader = numbers.loader(10)
     stopped = iter(loader)
-    assert epoch(itertools.islice(stopped, 2)) + epoch(itertools.islice(stopped, 2)) == first[:4]
-    assert epoch(itertools.islice(loader, len(loader))) == first
-    assert loader.epoch == 1
+    assert epoch(itertools.islice(stopped, 2)) + epoch(itertools.islice(loader, 2)) + epoch(loader) == first
     with pytest.raises(ts.InvalidArgument, match="newer loop"):
         next(stopped)
-    finished = iter(loader)
-    assert (epoch(finished), epoch(finished)) == (second, [])
+    assert next(iter(loader)).tolist() == second[0]
+    loader.set_epoch(1)
+    assert epoch(itertools.islice(loader, len(loader))) == second
+    assert loader.epoch == 2
 
 
 def test_ranks_share_one_order(numbers):

@@ -1,5 +1,6 @@
 """Store tensor datasets compressed, and read them back verified. Start with `serve` or `connect`."""
 
+from tensorstash._batching import Pad, pad
 from tensorstash._core import __version__
 from tensorstash._dataset import Dataset, Verification
 from tensorstash._errors import (
@@ -18,6 +19,8 @@ from tensorstash._errors import (
 from tensorstash._loader import Loader
 from tensorstash._stash import Stash, connect, serve
 from tensorstash._types import FieldList, register
+from tensorstash._view import View
+from tensorstash._views import mix
 from tensorstash._writer import Writer
 
 __all__ = [
@@ -31,15 +34,19 @@ __all__ = [
     "Loader",
     "NotFound",
     "OutOfRange",
+    "Pad",
     "PermissionDenied",
     "ResourceExhausted",
     "Stash",
     "Unavailable",
     "Unimplemented",
     "Verification",
+    "View",
     "Writer",
     "__version__",
     "connect",
+    "mix",
+    "pad",
     "register",
     "serve",
 ]

@@ -1,19 +1,14 @@
 """Reading a dataset."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator
-from typing import Any, Literal, SupportsIndex
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
 
-from tensorstash import _core, _metadata
+from tensorstash import _core, _metadata, _slices
+from tensorstash._batching import path_of
 from tensorstash._connection import Connection
-from tensorstash._errors import DataLoss
-from tensorstash._loader import Loader
+from tensorstash._view import View
 
-Paths = str | Iterable[str | int]
-
-_READ_AHEAD_BYTES = 16 << 20
-_READ_AHEAD_ELEMENTS = 64
-_LAYOUTS_KEPT = 16
 _FIELDS_SHOWN = 8
 
 
@@ -34,13 +29,6 @@ class Verification:
         return self.ok
 
 
-def _paths(paths: Paths) -> tuple[str, ...]:
-    """An integer names a position in a tuple or a list, or an integer key."""
-    if isinstance(paths, str):
-        return (paths,)
-    return tuple([str(path) if isinstance(path, int) else path for path in paths])
-
-
 def _size_text(size: float) -> str:
     for unit in ("B", "kB", "MB", "GB", "TB"):
         if size < 999.5 or unit == "TB":
@@ -54,92 +42,76 @@ def _field_text(path: str, field: dict[str, Any]) -> str:
     return (f"{path!r}: " if path else "") + str(field["dtype"]) + (f"[{shape}]" if shape else "")
 
 
-class Dataset(_core.Dataset):
+class Dataset(View):
     """One sealed version of a dataset; from `Stash.dataset`. It never changes, even if the name is written again.
 
     A map-style dataset: picklable, thread-safe and fork-safe.
     """
 
+    _open_layout = False
+
     def __init__(self, connection: Connection, key: str, by_version: bool = False) -> None:
-        super().__init__(connection, key, by_version)
         self._connection = connection
-        self._layouts: dict[object, _core.Layout] = {}
+        self._handle = _core.Dataset(connection, key, by_version)
+        self._whole = _core.View(self._handle)
+        self._element = self._handle.element
+        self._length = len(self._handle)
+        self._version = str(self._handle.info()["version"])
 
     @property
     def name(self) -> str:
-        return str(self._info()["name"])
+        return str(self._handle.info()["name"])
 
     @property
     def version(self) -> str:
-        return str(self._info()["version"])
+        return self._version
 
     @property
     def metadata(self) -> Any:
         """What the writer gave, or else `{}`."""
-        return _metadata.decode(self._info()["metadata"])
+        return _metadata.decode(self._handle.info()["metadata"])
 
     def info(self) -> dict[str, Any]:
         """The version's length and sizes, and under "fields" each field's dtype, shape, sizes and filters."""
-        return _metadata.decoded_in(self._info())
+        return _metadata.decoded_in(self._handle.info())
 
-    def batch(self, indices: Iterable[SupportsIndex], *, fields: Paths | None = None, ragged: Paths = ()) -> Any:
-        """Reads elements into one batch with their structure.
+    def __len__(self) -> int:
+        return self._length
 
-        A numeric field with one shape throughout the dataset is stacked. Any other, and any named in `ragged`, is a
-        list, with None where an element lacks it. `fields` reads only those paths, and all that is below them.
+    def __getitem__(self, index: Any) -> Any:
+        return super().__getitem__(index) if type(index) is slice else self._element(index)
+
+    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
+        """A list of whole elements, decoded in parallel."""
+        return self._handle.elements(indices)
+
+    def slice(self, index: SupportsIndex, field: str | int, region: object) -> Any:
+        """Part of one element's array. Only the chunks that hold some of it are decoded.
+
+        `region` is what would index the array: slices, integers and an ellipsis. Or it is text such as "-:0,10:-", with
+        "start,length" or "-" for each axis. An element that is itself an array has the field "".
         """
-        return self._batch(indices, self._layout(fields, ragged))
-
-    def loader(
-        self,
-        batch_size: int,
-        *,
-        shuffle: bool = True,
-        seed: int = 0,
-        rank: int | None = None,
-        world_size: int | None = None,
-        last: Literal["short", "drop"] = "short",
-        fields: Paths | None = None,
-        ragged: Paths = (),
-    ) -> Loader:
-        """Batches as from `batch`, in an order that `seed` and the epoch fix, shared among `world_size` ranks.
-
-        Rank and world size default to torch.distributed's or torchrun's. `last="short"` gives each element once, and
-        `last="drop"` gives full batches only.
-        """
-        return Loader(self, self._layout(fields, ragged), batch_size, shuffle, seed, rank, world_size, last)
+        parts = _slices.parse(region)
+        return _slices.finish(self._handle.slice(index, path_of(field), parts), parts, region)
 
     def verify(self) -> Verification:
         """Decodes every element and checks the version's files."""
-        return Verification(*self._verify())
+        return Verification(*self._handle.verify())
 
-    def _layout(self, fields: Paths | None, ragged: Paths) -> _core.Layout:
-        options = (None if fields is None else _paths(fields), _paths(ragged))
-        layout = self._layouts.get(options)
-        if layout is None:
-            if len(self._layouts) >= _LAYOUTS_KEPT:
-                self._layouts.clear()
-            layout = self._layouts[options] = _core.Layout(self, *options)
-        return layout
+    def _identity(self) -> str:
+        return self._version
 
-    def __iter__(self) -> Iterator[Any]:
-        everything = range(len(self))
-        fit = _READ_AHEAD_BYTES * len(self) // max(self._info()["raw_bytes"], 1)
-        step = max(1, min(fit, _READ_AHEAD_ELEMENTS))
-        for start in everything[::step]:
-            indices = everything[start : start + step]
-            elements: Iterable[Any]
-            try:
-                elements = self.__getitems__(indices)
-            except DataLoss:
-                elements = map(self.__getitem__, indices)  # Those before the damage are still good.
-            yield from elements
+    def _sealed(self) -> "Dataset":
+        return self
+
+    def _native(self) -> _core.View:
+        return self._whole
 
     def __reduce__(self) -> tuple[object, ...]:
         return Dataset, (self._connection, self.version, True)
 
     def __repr__(self) -> str:
-        info = self._info()
+        info = self._handle.info()
         fields = [_field_text(*item) for item in info["fields"].items()]
         if len(fields) > _FIELDS_SHOWN:
             fields[_FIELDS_SHOWN:] = [f"and {len(fields) - _FIELDS_SHOWN} more"]

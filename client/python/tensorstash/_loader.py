@@ -1,11 +1,18 @@
 """Shuffled batches for training."""
 
+import contextlib
 import operator
 import os
 import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
-from tensorstash import _core
-from tensorstash._errors import InvalidArgument
+from tensorstash import _core, _torch
+from tensorstash._batching import BatchOptions
+from tensorstash._errors import DataLoss, InvalidArgument
+
+if TYPE_CHECKING:
+    from tensorstash._view import View
 
 
 def _launched_as() -> tuple[int, int] | None:
@@ -32,46 +39,183 @@ def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]
     return launched_rank if rank is None else rank, launched_size if world_size is None else world_size
 
 
-class Loader(_core.Loader):
-    """Gives a dataset's batches, decoded ahead on other threads; from `Dataset.loader`.
+class Loader:
+    """Gives a view's batches, made ahead on other threads or processes; from `View.loader`.
 
-    Each loop over it is one epoch of `len(loader)` batches. After a loop that took them all, the next loop takes the
-    next epoch; after one that stopped early, it takes the same epoch again from its start.
+    A loop over it goes on from where the loader stands to the end of that epoch, and leaves it at the start of the next.
+    So after an early `break`, the next loop gives the rest of the same epoch, unless `set_epoch` is called first.
     """
 
     def __init__(
         self,
-        dataset: _core.Dataset,
-        layout: _core.Layout,
+        view: "View",
+        options: BatchOptions,
         batch_size: int,
         shuffle: bool,
         seed: int,
         rank: int | None,
         world_size: int | None,
         last: str,
+        workers: int,
+        pin_memory: bool,
     ) -> None:
         if last not in ("short", "drop"):
             raise InvalidArgument(f'last must be "short" or "drop", not {last!r}')
-        rank, world_size = _place_in_world(rank, world_size)
-        seed = operator.index(seed) % 2**64
-        super().__init__(dataset, layout, batch_size, bool(shuffle), seed, rank, world_size, last == "drop")
-        self._settings = dataset, batch_size, rank, world_size
+        self._view = view
+        self._options = options
+        self._batch_size = batch_size
+        self._shuffle = bool(shuffle)
+        self._seed = operator.index(seed) % 2**64
+        self._rank, self._world_size = _place_in_world(rank, world_size)
+        self._drop_last = last == "drop"
+        self._workers = _core.count(workers, "workers")
+        self._batcher = _core.Batcher(*options, _torch.pinned_allocator() if pin_memory else None)
+        self._native: tuple[_core.View, int, _core.Loader] | None = None
+
+        self._epoch = 0
+        self._position = 0
+        self._just_restored = False
+        # Of the loop that is under way, which began at `_position`:
+        self._plan: _core.Epoch | None = None
+        self._given = 0
+
+        # Wrong options are better found now than at the first batch.
+        _core.Epoch(self._order(), 0, 0, 0)
+        self._native_loader()
 
     @property
-    def dataset(self) -> _core.Dataset:
-        return self._settings[0]
+    def dataset(self) -> "View":
+        return self._view
 
     @property
     def batch_size(self) -> int:
-        return self._settings[1]
+        return self._batch_size
 
     @property
     def rank(self) -> int:
-        return self._settings[2]
+        return self._rank
 
     @property
     def world_size(self) -> int:
-        return self._settings[3]
+        return self._world_size
+
+    @property
+    def epoch(self) -> int:
+        """The epoch of the loop that is under way, or else of the next one."""
+        return self._epoch
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch."""
+        return _core.Epoch(self._order(), len(self._view), 0, 0).steps()
+
+    def set_epoch(self, epoch: int) -> None:
+        """Goes to the start of an epoch; but in the epoch that `load_state_dict` has just restored, stays in place."""
+        epoch = _core.count(epoch, "the epoch")
+        if not (self._just_restored and epoch == self._epoch):
+            self._move_to(epoch, 0)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the loader stands after the batches that it has given: small, JSON, and the same on every rank."""
+        return {
+            "data": self._view._identity(),
+            "shuffle": self._shuffle,
+            "seed": self._seed,
+            "epoch": self._epoch,
+            "position": self._position if self._plan is None else self._plan.position_after(self._given),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from a `state_dict`, with its seed, whatever batch size and world size it was taken with."""
+        own = self.state_dict()
+        if not isinstance(state, Mapping) or not own.keys() <= state.keys():
+            raise InvalidArgument(f"this is no loader's state, which is a dict of {', '.join(own)}")
+        if state["data"] != own["data"]:
+            raise InvalidArgument(
+                f"this state was taken from other data: {state['data']!r}, not {own['data']!r}. The dataset was "
+                "written again, or is another dataset or view"
+            )
+        if state["shuffle"] != self._shuffle:
+            raise InvalidArgument(f"this state was taken with shuffle={state['shuffle']!r}, not {self._shuffle}")
+        seed = operator.index(state["seed"]) % 2**64
+        epoch, position = (_core.count(state[name], f"the state's {name}") for name in ("epoch", "position"))
+        _core.Epoch(self._order(), len(self._view), epoch, position)
+        self._seed = seed
+        self._move_to(epoch, position)
+        self._just_restored = True
+
+    def __iter__(self) -> Iterator[Any]:
+        self._end_loop()
+        plan = self._plan = _core.Epoch(self._order(), len(self._view), self._epoch, self._position)
+        self._given = 0
+        self._just_restored = False
+        try:
+            with self._batches(plan) as next_batch:
+                for given in range(1, plan.steps() + 1):
+                    if self._plan is not plan:
+                        raise InvalidArgument(
+                            "a newer loop over this loader has begun, or it was moved to another place; make a loader "
+                            "for each loop that runs"
+                        )
+                    batch = next_batch()
+                    self._given = given
+                    yield batch
+                    del batch  # Its memory may serve the next one.
+        finally:
+            if self._plan is plan:
+                self._end_loop()
+
+    def _end_loop(self) -> None:
+        if self._plan is None:
+            return
+        if self._given == self._plan.steps():
+            self._move_to(self._epoch + 1, 0)
+        else:
+            self._move_to(self._epoch, self._plan.position_after(self._given))
+
+    def _move_to(self, epoch: int, position: int) -> None:
+        self._epoch, self._position, self._plan, self._just_restored = epoch, position, None, False
+
+    def _order(self) -> _core.Order:
+        return _core.Order(self._batch_size, self._shuffle, self._seed, self._rank, self._world_size, self._drop_last)
+
+    def _native_loader(self) -> _core.Loader | None:
+        view = self._view._native()
+        if view is None:
+            return None
+        if self._native is None or self._native[:2] != (view, self._seed):
+            self._native = view, self._seed, _core.Loader(view, self._batcher, self._order())
+        return self._native[2]
+
+    @contextlib.contextmanager
+    def _batches(self, plan: _core.Epoch) -> Iterator[Callable[[], Any]]:
+        """What gives each next batch, by the quickest way that is open in this epoch."""
+        view, epoch, seed = self._view, self._epoch, self._seed
+        native = self._native_loader()
+
+        def read_in_python() -> Any:
+            positions = plan.indices_of(self._given)
+            return self._batcher.collate(view._to_collate(positions, epoch, seed), positions)
+
+        def read_or_recompute() -> Any:
+            assert native is not None
+            try:
+                return native.next()
+            except DataLoss:
+                batch = read_in_python()
+                native.seek(epoch, plan.position_after(self._given + 1))
+                return batch
+
+        if native is not None:
+            native.seek(epoch, self._position)
+            yield read_or_recompute if view._open_layout else native.next
+        elif self._workers == 0:
+            yield read_in_python
+        else:
+            from tensorstash import _workers
+
+            batches = _workers.batches(view, self._options, self._batcher, plan, epoch, seed, self._workers)
+            with contextlib.closing(batches):
+                yield batches.__next__
 
     def __repr__(self) -> str:
         return (

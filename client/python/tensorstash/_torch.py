@@ -1,5 +1,7 @@
 """Torch tensors, for the extension. Torch is imported only to read data that was written as tensors."""
 
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 from tensorstash._errors import Unimplemented
@@ -33,8 +35,27 @@ def make_tensor(array: Any, dtype: str | None = None) -> object:
     import torch
 
     tensor = torch.from_numpy(array)
-    if dtype is None:
-        return tensor
-    if not hasattr(torch, dtype):
-        raise Unimplemented(f"torch {torch.__version__} has no dtype {dtype}, which this tensor was stored as")
-    return tensor.view(getattr(torch, dtype))
+    return tensor if dtype is None else tensor.view(_dtype_named(dtype))
+
+
+def view_bytes(whole: Any, offset: int, size: int, dtype: str, shape: list[int]) -> object:
+    """Part of a tensor of bytes. It shares that tensor's storage, by which torch keeps track of asynchronous copies."""
+    return whole[offset : offset + size].view(_dtype_named(dtype)).view(shape)
+
+
+def _dtype_named(name: str) -> Any:
+    import torch
+
+    if not hasattr(torch, name):
+        raise Unimplemented(f"torch {torch.__version__} has no dtype {name}, which this tensor was stored as")
+    return getattr(torch, name)
+
+
+def pinned_allocator() -> Callable[[int], object] | None:
+    """What gives page-locked tensors of so many bytes. Without an accelerator, it warns as torch's DataLoader does."""
+    import torch
+
+    if not torch.cuda.is_available():
+        warnings.warn("pin_memory=True does nothing, as torch has found no GPU", stacklevel=4)
+        return None
+    return lambda size: torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=True)

@@ -6,7 +6,7 @@ import functools
 import sys
 import types
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +22,28 @@ class FieldList(list[Any]):
     """In a batch, the place of a list that each element has. A plain list there holds one value for each row."""
 
     __slots__ = ()
+
+    def __new__(cls, *arguments: object) -> "FieldList":
+        if "jax" in sys.modules:
+            _tell_jax()
+        return super().__new__(cls)
+
+
+@functools.cache
+def _tell_jax() -> None:
+    """JAX takes a subclass of list for a leaf, until it is told otherwise."""
+    sys.modules["jax"].tree_util.register_pytree_node(
+        FieldList, lambda fields: (tuple(fields), None), lambda _, fields: FieldList(fields)
+    )
+
+
+def children_of(batch: Any) -> Iterable[tuple[str | int, Any]] | None:
+    """The keys and values of a container in a batch, or None for a column."""
+    if isinstance(batch, dict):
+        return batch.items()
+    if isinstance(batch, tuple | FieldList):
+        return zip(getattr(batch, "_fields", range(len(batch))), batch, strict=True)
+    return None
 
 
 class Kind:

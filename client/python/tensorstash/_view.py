@@ -4,8 +4,6 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex
 
-import numpy as np
-
 from tensorstash import _core, _find, _randomness, _tensorflow
 from tensorstash._batching import BatchOptions, Pads, Paths, path_of
 from tensorstash._errors import DataLoss
@@ -70,17 +68,7 @@ class View:
         return self.__getitems__([index])[0]
 
     def __iter__(self) -> Iterator[Any]:
-        everything = range(len(self))
-        native = self._native()
-        step = 1 if native is None else max(1, min(_READ_AHEAD_BYTES // native.element_bytes(), _READ_AHEAD_ELEMENTS))
-        for start in everything[::step]:
-            indices = everything[start : start + step]
-            elements: Iterable[Any]
-            try:
-                elements = self.__getitems__(indices)
-            except DataLoss:
-                elements = map(self.__getitem__, indices)  # Those before the damage are still good.
-            yield from elements
+        return self._iterate(self._epoch)
 
     def batch(
         self,
@@ -102,7 +90,7 @@ class View:
         if native is not None and not self._open_layout:
             return batcher.read(native, indices, self._epoch)
         positions = self._positions(indices)
-        if native is not None and positions:
+        if native is not None:
             try:
                 return batcher.read(native, positions, self._epoch)
             except DataLoss:
@@ -182,7 +170,7 @@ class View:
     def to_tf(self, batch_size: int | None = None, **options: Any) -> Any:
         """A `tf.data.Dataset` of the elements in order or, with `batch_size`, of a loader's batches.
 
-        `options` are the loader's; without `batch_size`, only `fields`. Each pass over it is the next epoch.
+        `options` are the loader's. Each pass over it is the next epoch.
         """
         return _tensorflow.to_tf(self, batch_size, options)
 
@@ -200,15 +188,31 @@ class View:
         sealed = self._sealed()
         return None if sealed is None else sealed._native()
 
+    def _elements(self, indices: Iterable[SupportsIndex], epoch: int) -> list[Any]:
+        return self.__getitems__(indices)
+
+    def _iterate(self, epoch: int) -> Iterator[Any]:
+        everything = range(len(self))
+        native = self._native()
+        step = 1 if native is None else max(1, min(_READ_AHEAD_BYTES // native.element_bytes(), _READ_AHEAD_ELEMENTS))
+        for start in everything[::step]:
+            indices = everything[start : start + step]
+            elements: Iterable[Any]
+            try:
+                elements = self._elements(indices, epoch)
+            except DataLoss:
+                elements = (self._elements([i], epoch)[0] for i in indices)  # Those before the damage are still good.
+            yield from elements
+
     def _read(self, picks: Sequence[Pick]) -> list[Any]:
         return self.__getitems__([pick.position for pick in picks])
 
     def _read_at(self, positions: Iterable[int], epoch: int, seed: int) -> list[Any]:
         return self._read([Pick(i, epoch, _randomness.derive(seed, epoch, i)) for i in positions])
 
-    def _to_collate(self, positions: Sequence[int] | np.ndarray[Any, Any], epoch: int, seed: int) -> list[Any]:
+    def _to_collate(self, positions: Sequence[int], epoch: int, seed: int) -> list[Any]:
         """An empty batch takes its structure from the first element."""
-        return self._read_at(positions if len(positions) else range(len(self))[:1], epoch, seed)
+        return self._read_at(positions or range(len(self))[:1], epoch, seed)
 
     def _fresh_seed(self) -> int:
         """For a read that comes from no loader."""

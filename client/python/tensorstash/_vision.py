@@ -10,6 +10,9 @@ _PIL_IMAGE = "PIL.Image:Image"
 _TV_TENSORS = "torchvision.tv_tensors"
 _TV_KINDS = ("Image", "Video", "Mask", "BoundingBoxes", "KeyPoints")
 
+STACKED = tuple(f"{_TV_TENSORS}:{kind}" for kind in ("Image", "Video", "Mask"))
+"""The types that may have a batch's axis in front. Boxes and points belong to one canvas each, and stay in lists."""
+
 
 def _plain(value: object) -> object:
     """An entry of an image's `info` as builtins; None for an object of a file format's own."""
@@ -52,6 +55,8 @@ def _decode_image(stored: Any) -> object:
 def _encode_tv_tensor(tensor: Any) -> object:
     import torch
 
+    if not vars(tensor):
+        return tensor.as_subclass(torch.Tensor)
     stored = {"data": tensor.as_subclass(torch.Tensor), **vars(tensor)}
     if "format" in stored:
         stored["format"] = stored["format"].name
@@ -64,6 +69,8 @@ def _tv_tensor_decoder(kind: str) -> Callable[[Any], object]:
     def decode(stored: Any) -> object:
         from torchvision import tv_tensors
 
+        if not isinstance(stored, dict):
+            return stored.as_subclass(getattr(tv_tensors, kind))
         tensor = stored.pop("data").as_subclass(getattr(tv_tensors, kind))
         if "format" in stored:
             stored["format"] = tv_tensors.BoundingBoxFormat[stored["format"]]

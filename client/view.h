@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "client/dataset.h"
+#include "client/mixture.h"
+#include "client/packing.h"
+
+namespace tensorstash {
+
+/// A dataset, or elements that are chosen, packed or mixed from other views without copying any.
+/// Cheap to copy, thread-safe and fork-safe. Reads throw as a Dataset's do. The epoch matters only to a mix.
+class View {
+ public:
+  // NOLINTNEXTLINE(google-explicit-constructor): a dataset is a view of itself.
+  View(Dataset dataset);
+
+  /// `count` elements, `step` apart. These two throw std::out_of_range for an index past the end.
+  View slice(uint64_t first, uint64_t count, int64_t step = 1) const;
+  View select(std::vector<uint64_t> indices) const;
+
+  /// Reads every element's shape, and keeps 8 bytes for each. Of a mix, it packs epoch 0.
+  /// Throws InvalidArgument if the field cannot be joined, or if the view holds packed rows already.
+  View pack(PackOptions options) const;
+  /// The two halves of `pack`.
+  Documents documents(const std::string& field) const;
+  View packed(std::shared_ptr<const Packing> packing) const;
+
+  static View mix(std::vector<View> sources, const MixOptions& options = {});
+
+  uint64_t size() const;
+  /// What its datasets' elements have in common, whether or not the view holds them.
+  const Summary& summary() const;
+  /// Roughly the mean, and at least 1.
+  uint64_t element_bytes() const;
+  bool holds_packed_rows() const;
+  /// As Source's, for the most demanding of them.
+  unsigned batches_ahead_min() const;
+
+  Element operator[](uint64_t index) const;
+  std::vector<Element> elements(std::span<const uint64_t> indices, uint64_t epoch = 0) const;
+  std::shared_ptr<const BatchLayout> layout(const BatchOptions& options = {}) const;
+  Batch batch(std::span<const uint64_t> indices, std::shared_ptr<const BatchLayout> layout = nullptr,
+              uint64_t epoch = 0) const;
+
+  /// Whether they are copies of one view.
+  bool operator==(const View&) const = default;
+
+  /// An element of a source, or else a row of a packing. Valid as long as the view.
+  struct Origin {
+    uint64_t index = 0;
+    Source* source = nullptr;
+    const Packing* packing = nullptr;
+    const View* documents = nullptr;
+  };
+  Origin origin_of(uint64_t index, uint64_t epoch) const;
+
+ private:
+  struct Node;
+  explicit View(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
+
+  std::shared_ptr<const Node> node_;
+};
+
+}  // namespace tensorstash
