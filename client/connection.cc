@@ -112,6 +112,10 @@ void Connection::pause(bool failed) const {
   if (failed && errno != EINTR && errno != EAGAIN) {
     throw Disconnected(fmt::format("the daemon at {} has gone away", address_));
   }
+  check_patience();
+}
+
+void Connection::check_patience() const {
   if (std::chrono::steady_clock::now() > deadline_) {
     throw Disconnected(fmt::format("the daemon at {} does not answer", address_));
   }

@@ -27,6 +27,8 @@ class Connection {
   bool is_between_exchanges() const { return !in_exchange_; }
   /// Makes a wait that runs past `time` throw Disconnected.
   void set_deadline(std::chrono::steady_clock::time_point time) { deadline_ = time; }
+  /// For any wait on the daemon: throws if the deadline has passed or the program asks to stop.
+  void check_patience() const;
 
   void send(std::span<const Bytes> pieces);
   void send(const wire::Request& request);

@@ -1,5 +1,6 @@
 #include "client/frame_sender.h"
 
+#include <array>
 #include <ctime>
 
 #include "codec/fail.h"
@@ -11,6 +12,8 @@ namespace {
 constexpr size_t frame_bytes_target = 1 * limits::MiB;
 /// From here on, saving a copy is worth a frame of one's own.
 constexpr size_t large_element_bytes = frame_bytes_target / 2;
+/// A writer whose frames are all smaller than this never pays for the pipe's pages.
+constexpr size_t piped_bytes_min = 128 * limits::KiB;
 constexpr int64_t frame_age_max_nanoseconds = 100'000'000;
 
 int64_t coarse_now() {
@@ -21,7 +24,9 @@ int64_t coarse_now() {
 
 }  // namespace
 
-FrameSender::FrameSender(std::unique_ptr<Connection> connection) : connection_(std::move(connection)) {
+FrameSender::FrameSender(std::unique_ptr<Connection> connection, const Fd& pipe_memory)
+    : connection_(std::move(connection)) {
+  if (pipe_memory) pipe_.emplace(pipe_memory);
   begin_frame(frame_);
   send_by_ = coarse_now() + frame_age_max_nanoseconds;
 }
@@ -62,17 +67,36 @@ void FrameSender::send_large(const Schema& schema, const uint64_t* extents, uint
   send_frame();
 }
 
-void FrameSender::send_frame() {
+void FrameSender::check_not_refused() {
   // The daemon speaks out of turn only to refuse.
-  if (connection_->has_input()) {
-    connection_->receive_reply(connection_->receive_header());
-    fail(Code::invalid_argument, "malformed frame: the daemon answered a request that was not made");
+  if (!connection_->has_input()) return;
+  connection_->receive_reply(connection_->receive_header());
+  fail(Code::invalid_argument, "malformed frame: the daemon answered a request that was not made");
+}
+
+void FrameSender::send_through_pipe(size_t payload_bytes) {
+  while (!pipe_->wait_for_room(payload_bytes, std::chrono::milliseconds(50))) {
+    check_not_refused();
+    connection_->check_patience();
   }
+  pipe_->put(frame_.bytes().subspan(sizeof(FrameHeader)));
+  for (const Bytes piece : pieces_) pipe_->put(piece);
+  connection_->send(std::array{frame_.bytes().first(sizeof(FrameHeader))});
+}
+
+void FrameSender::send_frame() {
+  check_not_refused();
   size_t following_bytes = 0;
   for (const Bytes piece : pieces_) following_bytes += piece.size();
-  finish_frame(frame_, 0, FrameType::data, following_bytes);
-  pieces_.insert(pieces_.begin(), frame_.bytes());
-  connection_->send(pieces_);
+  const size_t payload_bytes = frame_.size() - sizeof(FrameHeader) + following_bytes;
+  if (pipe_ && payload_bytes >= piped_bytes_min) {
+    finish_frame(frame_, 0, FrameType::shared, following_bytes);
+    send_through_pipe(payload_bytes);
+  } else {
+    finish_frame(frame_, 0, FrameType::data, following_bytes);
+    pieces_.insert(pieces_.begin(), frame_.bytes());
+    connection_->send(pieces_);
+  }
 
   pieces_.clear();
   frame_.clear();

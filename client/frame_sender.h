@@ -5,6 +5,7 @@
 
 #include "client/connection.h"
 #include "codec/stream.h"
+#include "system/shared_pipe.h"
 
 namespace tensorstash {
 
@@ -12,7 +13,8 @@ namespace tensorstash {
 /// After any method has thrown, it may only be destroyed.
 class FrameSender {
  public:
-  explicit FrameSender(std::unique_ptr<Connection> connection);
+  /// `pipe_memory` is what the daemon passed when the writer opened, if anything.
+  FrameSender(std::unique_ptr<Connection> connection, const Fd& pipe_memory);
 
   Connection& connection() { return *connection_; }
 
@@ -27,8 +29,11 @@ class FrameSender {
   void send_large(const Schema& schema, const uint64_t* extents, uint64_t raw_bytes, std::span<const Tensor> fields);
   /// Sends `frame_`, with `pieces_` as the rest of its payload.
   void send_frame();
+  void send_through_pipe(size_t payload_bytes);
+  void check_not_refused();
 
   std::unique_ptr<Connection> connection_;
+  std::optional<SharedPipe> pipe_;
   Buffer frame_;
   HeaderWriter headers_;
   size_t elements_ = 0;

@@ -140,6 +140,7 @@ Writer::Writer(const std::shared_ptr<Channel>& channel, const std::string& name,
   open.set_mode(static_cast<wire::Request::OpenWriter::Mode>(options.mode));
   open.set_codec(static_cast<uint32_t>(options.codec));
   open.set_filters(options.filters);
+  open.set_shared_pipe(true);
   if (options.metadata) open.set_metadata(*options.metadata);
   if (options.length) open.set_length(*options.length);
   check_metadata(open.metadata());
@@ -147,9 +148,10 @@ Writer::Writer(const std::shared_ptr<Channel>& channel, const std::string& name,
   std::unique_ptr<Connection> connection = channel->connect();
   state_->name = name;
   state_->length = options.length;
-  state_->next_index = connection->call(request).length();
+  Fd pipe_memory;
+  state_->next_index = connection->call(request, &pipe_memory).length();
   state_->must_read_size = options.mode == WriteMode::resume;
-  state_->sender.emplace(std::move(connection));
+  state_->sender.emplace(std::move(connection), pipe_memory);
 }
 
 Writer::Writer(Writer&&) noexcept = default;

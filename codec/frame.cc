@@ -7,7 +7,7 @@
 namespace tensorstash {
 
 void FrameHeader::check(size_t most) const {
-  if (type != FrameType::control && type != FrameType::data) {
+  if (type != FrameType::control && type != FrameType::data && type != FrameType::shared) {
     fail(Code::invalid_argument, "malformed frame: the peer does not speak the tensorstash protocol");
   }
   if (payload_bytes > most)

@@ -14,6 +14,7 @@ constexpr uint32_t protocol_version = 1;
 enum class FrameType : uint32_t {
   control = 0x4354'5354,  ///< "TSTC": a Request or a Reply.
   data = 0x4454'5354,     ///< "TSTD": elements or records.
+  shared = 0x5354'5354,   ///< "TSTS": elements, whose payload is in the writer's SharedPipe and not on the socket.
 };
 
 struct FrameHeader {

@@ -9,7 +9,7 @@ namespace tensorstash::filters {
 namespace {
 
 /// The weight of speed: by default, and where size is nearly all that counts.
-constexpr double usual_weight = 0.14;
+constexpr double usual_weight = 0.7;
 constexpr double thrifty_weight = 0.003;
 
 bool takes_all(const PlanChoice& choice) { return std::ranges::find(choice.taken, false) == choice.taken.end(); }

@@ -90,6 +90,13 @@ Task<> FrameSocket::discard_input() {
   while (true) co_await socket_.async_read_some(asio::buffer(ignored), asio::use_awaitable);
 }
 
+size_t FrameSocket::write_some(std::span<const Bytes> pieces) const {
+  std::vector<iovec> gathered;
+  for (const Bytes piece : pieces) gathered.push_back({const_cast<uint8_t*>(piece.data()), piece.size()});
+  const msghdr message{.msg_iov = gathered.data(), .msg_iovlen = gathered.size()};
+  return static_cast<size_t>(std::max<ssize_t>(::sendmsg(handle_, &message, MSG_NOSIGNAL | MSG_DONTWAIT), 0));
+}
+
 void FrameSocket::shut_down() const { ::shutdown(handle_, SHUT_RDWR); }
 
 bool FrameSocket::peer_has_hung_up() const {

@@ -37,6 +37,9 @@ class FrameSocket {
 
   // From any thread:
 
+  /// Sends what the socket takes at once, and returns how many bytes that was: 0 on any failure.
+  /// No other write may be under way.
+  size_t write_some(std::span<const Bytes> pieces) const;
   /// Makes every read and write fail from now on.
   void shut_down() const;
   bool peer_has_hung_up() const;

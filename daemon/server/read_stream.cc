@@ -1,6 +1,7 @@
 #include "daemon/server/read_stream.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "codec/frame.h"
 #include "codec/limits.h"
@@ -11,6 +12,10 @@ namespace {
 /// Together these bound what a client that stops reading can make the daemon hold.
 constexpr size_t frame_bytes_target = 768 * limits::KiB;
 constexpr size_t records_at_once = 32;
+/// A worker then goes on to other clients.
+constexpr size_t frames_per_turn = 8;
+constexpr size_t borrowed_bytes_min = 4 * limits::KiB;
+static_assert(2 * (frame_bytes_target / borrowed_bytes_min + 1) < IOV_MAX);
 
 }  // namespace
 
@@ -27,21 +32,56 @@ ReadStream::ReadStream(std::shared_ptr<MappedVersion> version, const wire::Reque
   }
 }
 
-bool ReadStream::next_frame(Buffer& out) {
+bool ReadStream::send(const Sink& sink, Buffer& unsent) {
   const MappedReads guard;
-  const size_t start = begin_frame(out);
-  bool more = true;
-  while (more && out.size() - start < frame_bytes_target) {
+  for (size_t frames = 1;; ++frames) {
+    const bool last = make_frame(unsent);
+    if (!hand_over(sink, unsent) || last || frames == frames_per_turn) return last;
+  }
+}
+
+/// Returns whether it is the last, in which case the reply follows it.
+bool ReadStream::make_frame(Buffer& out) {
+  out.clear();
+  borrowed_.clear();
+  borrowed_bytes_ = 0;
+  begin_frame(out);
+  while (out.size() + borrowed_bytes_ < frame_bytes_target) {
     if (next_chunk_ < end_chunk_) {
       put_chunk(records_.chunks()[next_chunk_++], out);
     } else if (next_record_ < records_.records().size()) {
       put_head(records_.records()[next_record_++], out);
-    } else {
-      more = load_records();
+    } else if (!borrowed_.empty() || !load_records()) {  // Loading lets go of what was borrowed.
+      break;
     }
   }
-  finish_frame(out, start, FrameType::data);
-  return indices_.empty() && next_record_ == records_.records().size() && next_chunk_ == end_chunk_;
+  finish_frame(out, 0, FrameType::data, borrowed_bytes_);
+  const bool last = indices_.empty() && next_record_ == records_.records().size() && next_chunk_ == end_chunk_;
+  if (last) put_control_frame(wire::Reply(), out);
+  return last;
+}
+
+/// Leaves in `frame` what the sink did not take, borrowed bytes included. Returns whether that is nothing.
+bool ReadStream::hand_over(const Sink& sink, Buffer& frame) const {
+  std::vector<Bytes> pieces;
+  size_t position = 0;
+  for (const Borrowed& chunk : borrowed_) {
+    pieces.push_back(frame.bytes().subspan(position, chunk.position - position));
+    pieces.push_back(chunk.bytes);
+    position = chunk.position;
+  }
+  pieces.push_back(frame.bytes().subspan(position));
+
+  thread_local Buffer rest;
+  rest.clear();
+  size_t taken = sink(pieces);
+  for (const Bytes piece : pieces) {
+    const size_t skipped = std::min(taken, piece.size());
+    rest.put(piece.subspan(skipped));
+    taken -= skipped;
+  }
+  std::swap(rest, frame);
+  return frame.empty();
 }
 
 bool ReadStream::load_records() {
@@ -64,9 +104,12 @@ void ReadStream::put_head(const RecordSet::Record& record, Buffer& out) {
   }
 }
 
-void ReadStream::put_chunk(const RecordSet::Chunk& chunk, Buffer& out) const {
+void ReadStream::put_chunk(const RecordSet::Chunk& chunk, Buffer& out) {
   if (decode_) {
     records_.decode_flat(chunk, out.extend(chunk.span.size_bytes));
+  } else if (chunk.data != nullptr && chunk.size >= borrowed_bytes_min) {
+    borrowed_.push_back({out.size(), {chunk.data, chunk.size}});
+    borrowed_bytes_ += chunk.size;
   } else if (chunk.data != nullptr) {
     out.put({chunk.data, chunk.size});
   }

@@ -13,13 +13,26 @@ class ReadStream {
   /// `request` must outlive it.
   ReadStream(std::shared_ptr<MappedVersion> version, const wire::Request::Read& request);
 
-  /// Appends a data frame, and returns whether it was the last. May wait for the disk.
-  bool next_frame(Buffer& out);
+  /// Takes what it can without waiting, and returns how many bytes that was.
+  using Sink = std::function<size_t(std::span<const Bytes>)>;
+
+  /// Gives frames to `sink` until it falls behind or a turn is over, and leaves in `unsent` what it did not take.
+  /// Returns whether that includes the end of the reply. May wait for the disk.
+  bool send(const Sink& sink, Buffer& unsent);
 
  private:
+  /// A large chunk, which goes from its mapping to the socket with no copy in between.
+  struct Borrowed {
+    /// Where it belongs among the frame's other bytes.
+    size_t position = 0;
+    Bytes bytes;
+  };
+
+  bool make_frame(Buffer& out);
+  bool hand_over(const Sink& sink, Buffer& frame) const;
   bool load_records();
   void put_head(const RecordSet::Record& record, Buffer& out);
-  void put_chunk(const RecordSet::Chunk& chunk, Buffer& out) const;
+  void put_chunk(const RecordSet::Chunk& chunk, Buffer& out);
 
   const std::shared_ptr<MappedVersion> version_;
   const bool decode_;
@@ -28,6 +41,8 @@ class ReadStream {
 
   RecordSet records_;
   HeaderWriter headers_;
+  std::vector<Borrowed> borrowed_;
+  size_t borrowed_bytes_ = 0;
   size_t next_record_ = 0;
   size_t next_chunk_ = 0;
   /// Where the chunks of the last record that was begun end.

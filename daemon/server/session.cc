@@ -100,15 +100,21 @@ Task<wire::Request> Session::read_request(FrameHeader header) {
 }
 
 Task<> Session::read_elements(FrameHeader header) {
+  const bool shared = header.type == FrameType::shared;
+  if (shared && !pipe_) fail(Code::invalid_argument, "malformed frame: this writer has no shared pipe");
   Buffer start;
-  co_await socket_.read_until(std::min<size_t>(header.payload_bytes, free_bytes), start);
+  if (!shared) co_await socket_.read_until(std::min<size_t>(header.payload_bytes, free_bytes), start);
   // Small frames take a share too, for the recycled buffers that they travel in.
   co_await take_share(std::max<size_t>(header.payload_bytes, free_bytes));
   std::unique_ptr<Frame> frame = context_.frames.take();
   frame->payload.clear();
   frame->payload.reserve(header.payload_bytes);
-  frame->payload.put(start.bytes());
-  co_await socket_.read_until(header.payload_bytes, frame->payload);
+  if (shared) {
+    pipe_->take({frame->payload.extend(header.payload_bytes), header.payload_bytes});
+  } else {
+    frame->payload.put(start.bytes());
+    co_await socket_.read_until(header.payload_bytes, frame->payload);
+  }
   ingest_->submit(std::move(frame));
 }
 
@@ -143,9 +149,7 @@ Task<> Session::send_records(const wire::Request::Read& request) {
     std::unique_ptr<Buffer> frames = context_.replies.take();
     co_await run_on(request.decode() ? context_.compute : context_.disk, [&] {
       if (!stream) stream.emplace(requests_.lease(request.version(), request.repair()), request);
-      frames->clear();
-      last = stream->next_frame(*frames);
-      if (last) put_control_frame(wire::Reply(), *frames);
+      last = stream->send([&](std::span<const Bytes> pieces) { return socket_.write_some(pieces); }, *frames);
     });
     co_await socket_.write(frames->bytes());
     context_.replies.give_back(std::move(frames));
@@ -154,13 +158,15 @@ Task<> Session::send_records(const wire::Request::Read& request) {
 }
 
 Task<> Session::serve_writer(const wire::Request::OpenWriter& request) {
+  Fd pipe_memory = request.shared_pipe() && socket_.peer().user ? SharedPipe::create() : Fd();
+  if (pipe_memory) pipe_.emplace(pipe_memory);
   co_await run_on(context_.disk, [&] {
     auto writer = context_.store.open_writer(request, [this] { return socket_.peer_has_hung_up(); });
     ingest_ = std::make_shared<Ingest>(context_, std::move(writer), request, waker());
   });
   wire::Reply opened;
   opened.set_length(ingest_->writer().first_index());
-  co_await send(std::move(opened));
+  co_await send(std::move(opened), std::move(pipe_memory));
 
   for (bool open = true; open;) {
     const FrameHeader header = co_await socket_.read_header(limits::frame_bytes);

@@ -7,6 +7,7 @@
 
 #include "daemon/server/frame_socket.h"
 #include "daemon/server/ingest.h"
+#include "system/shared_pipe.h"
 
 namespace tensorstash::daemon {
 
@@ -51,6 +52,7 @@ class Session : public std::enable_shared_from_this<Session> {
   FrameBudget::Share share_;
   Requests requests_;
   std::shared_ptr<Ingest> ingest_;
+  std::optional<SharedPipe> pipe_;
 };
 
 }  // namespace tensorstash::daemon

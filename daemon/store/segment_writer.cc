@@ -13,8 +13,11 @@ namespace {
 /// A segment is closed once it has passed either.
 constexpr uint64_t full_bytes = 256 * limits::MiB;
 constexpr uint64_t full_records = 4 * limits::MiB;
-/// Aligned writes of this size get huge pages in the page cache, which make random reads faster.
-constexpr uint64_t block_bytes = 2 * limits::MiB;
+/// Aligned writes of this size get large folios in the page cache, which make random reads faster. Whole huge pages
+/// gain little more, and can cost a fourfold slowdown in virtual machines, which hand such pages back when they are
+/// free.
+constexpr uint64_t block_bytes = 512 * limits::KiB;
+constexpr uint64_t writeback_bytes = 4 * block_bytes;
 constexpr uint64_t reserved_bytes_max = 32 * limits::MiB;
 
 }  // namespace
@@ -94,21 +97,30 @@ void SegmentWriter::place(uint64_t index, uint64_t head, const Placed& placed) {
 
 void SegmentWriter::put(Bytes bytes) {
   while (!bytes.empty()) {
-    const size_t count = std::min(bytes.size(), block_bytes - end() % block_bytes);
-    staged_.put(bytes.first(count));
-    bytes = bytes.subspan(count);
-    if (end() % block_bytes != 0) continue;
-    reserve_ahead();
-    write_out();
-    // Start the disk on it now, so that a sync has little left to wait for. Failures show in that sync.
-    ::sync_file_range(file_.fd.get(), static_cast<off_t>(written_ - block_bytes), block_bytes, SYNC_FILE_RANGE_WRITE);
+    const Bytes part = bytes.first(std::min(bytes.size(), block_bytes - end() % block_bytes));
+    bytes = bytes.subspan(part.size());
+    const bool whole_block = part.size() == block_bytes;
+    if (!whole_block) staged_.put(part);
+    if (!whole_block && end() % block_bytes != 0) continue;
+    write_block(whole_block ? part : staged_.bytes());
+    staged_.clear();
   }
 }
 
+void SegmentWriter::write_block(Bytes bytes) {
+  reserve_for(written_ + bytes.size());
+  disk_.write(file_, written_, bytes);
+  written_ += bytes.size();
+  if (written_ % writeback_bytes != 0) return;
+  // Start the disk on it now, so that a sync has little left to wait for. Failures show in that sync.
+  ::sync_file_range(file_.fd.get(), static_cast<off_t>(written_ - writeback_bytes), writeback_bytes,
+                    SYNC_FILE_RANGE_WRITE);
+}
+
 /// Writing into reserved space takes half the time. If there is too little, the write itself reports it in due course.
-void SegmentWriter::reserve_ahead() {
-  if (end() <= reserved_) return;
-  reserved_ = end() + std::min(end(), reserved_bytes_max);
+void SegmentWriter::reserve_for(uint64_t size) {
+  if (size <= reserved_) return;
+  reserved_ = size + std::min(size, reserved_bytes_max);
   if (::fallocate(file_.fd.get(), 0, static_cast<off_t>(written_), static_cast<off_t>(reserved_ - written_)) != 0) {
     disk_.truncate(file_, written_);
   }

@@ -39,7 +39,8 @@ class SegmentWriter {
  private:
   uint64_t end() const { return written_ + staged_.size(); }
   void put(Bytes bytes);
-  void reserve_ahead();
+  void write_block(Bytes bytes);
+  void reserve_for(uint64_t size);
   void define(std::span<const uint32_t> ids);
   void place(uint64_t index, uint64_t head, const Placed& placed);
   void append_piece(const EncodedFrame& frame, const EncodedFrame::Piece& piece, const Placed& placed,
