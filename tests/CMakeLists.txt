@@ -12,6 +12,9 @@ function(add_test_program folder)
 endfunction()
 
 add_test_program(codec tensorstash_codec)
+add_test_program(client tensorstash_client)
+target_compile_definitions(client_test PRIVATE TENSORSTASHD="$<TARGET_FILE:tensorstashd>")
+add_dependencies(client_test tensorstashd)
 
 add_library(store_support OBJECT store/support/elements.cc store/support/planned_samples.cc store/support/rig.cc)
 target_link_libraries(store_support PUBLIC tensorstash_store)
