@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tensorstash VERSION 0.0.1 LANGUAGES CXX)
 
 option(TENSORSTASH_TESTS "Build the C++ tests" OFF)
+option(TENSORSTASH_BENCHMARK "Build the benchmark of the C++ interface" OFF)
 option(TENSORSTASH_PYTHON "Build the Python package" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -15,3 +15,8 @@ target_link_libraries(tensorstash_command PRIVATE tensorstash_client fmt::fmt CL
 # Parsing happens once, and optimising CLI11 takes longer than compiling the rest of the command.
 set_source_files_properties(command/arguments.cc PROPERTIES COMPILE_OPTIONS -O0)
 install(TARGETS tensorstash_command COMPONENT programs)
+
+if(TENSORSTASH_BENCHMARK)
+  add_executable(tensorstash_benchmark benchmark/native.cc)
+  target_link_libraries(tensorstash_benchmark PRIVATE tensorstash_client)
+endif()
