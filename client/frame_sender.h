@@ -9,7 +9,7 @@
 
 namespace tensorstash {
 
-/// Packs checked elements into frames and sends them. Small ones are gathered, and large ones go from where they lie.
+/// Packs checked elements into frames and sends them, copying each byte once.
 /// After any method has thrown, it may only be destroyed.
 class FrameSender {
  public:
@@ -27,14 +27,18 @@ class FrameSender {
 
  private:
   void send_large(const Schema& schema, const uint64_t* extents, uint64_t raw_bytes, std::span<const Tensor> fields);
-  /// Sends `frame_`, with `pieces_` as the rest of its payload.
+  /// Add to the frame's payload. What is lent must stay valid until the frame is sent, and nothing is copied after it.
+  void copy(Bytes bytes);
+  void lend(Bytes bytes);
   void send_frame();
-  void send_through_pipe(size_t payload_bytes);
   void check_not_refused();
 
   std::unique_ptr<Connection> connection_;
+  /// Takes the payload if there is one. Otherwise `frame_` and `pieces_` do.
   std::optional<SharedPipe> pipe_;
   Buffer frame_;
+  size_t payload_bytes_ = 0;
+  Buffer header_;
   HeaderWriter headers_;
   size_t elements_ = 0;
   /// In coarse nanoseconds. A slow producer's elements do not wait for a frame to fill.

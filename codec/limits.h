@@ -34,9 +34,9 @@ constexpr size_t chunk_values = 256 * KiB;
 constexpr size_t frame_bytes = 4 * MiB;
 /// Clients of one daemon.
 constexpr size_t connections = 4096;
-/// Frames that wait in the daemon to be encoded and written, beyond the one that each connection may always hold.
+/// Frames that wait in the daemon to be encoded and written. Past it, each writer may have only one.
 constexpr size_t in_flight_bytes = 64 * MiB;
-/// Half-sent frames of clients that have stalled. Past it, such clients are disconnected.
+/// Frames that are being received or sent. Past it, clients take turns, and those that stall are disconnected.
 constexpr size_t stalled_bytes = 64 * MiB;
 
 static_assert(frame_bytes > schema_bytes + 10 * extents + chunk_bytes * 3 / 2,

@@ -35,6 +35,10 @@ SharedPipe::SharedPipe(const Fd& memory)
 
 SharedPipe::~SharedPipe() { ::munmap(shared_, sizeof(Shared)); }
 
+bool SharedPipe::has_room(size_t bytes) const {
+  return position_ - shared_->taken.load(std::memory_order_acquire) + bytes <= capacity;
+}
+
 bool SharedPipe::wait_for_room(size_t bytes, std::chrono::milliseconds timeout) const {
   const timespec limit{timeout.count() / 1000, timeout.count() % 1000 * 1'000'000};
   while (true) {

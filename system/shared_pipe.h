@@ -8,7 +8,7 @@
 
 namespace tensorstash {
 
-/// A ring in shared memory that carries a local writer's large frames to the daemon, at a fraction of a socket's cost.
+/// A ring in shared memory that carries a local writer's frames to the daemon, at a fraction of a socket's cost.
 /// Only payloads go through it: the socket still says when each has been put, and how long it is. The daemon copies
 /// before it looks, so nothing that the writer does to the memory can mislead it.
 class SharedPipe {
@@ -24,7 +24,9 @@ class SharedPipe {
   SharedPipe& operator=(const SharedPipe&) = delete;
   ~SharedPipe();
 
-  /// For the writer. Returns false if the time passes, or a signal comes, before there is room for `bytes`.
+  // For the writer:
+  bool has_room(size_t bytes) const;
+  /// Returns false if the time passes, or a signal comes, before there is room.
   bool wait_for_room(size_t bytes, std::chrono::milliseconds timeout) const;
   void put(Bytes bytes);
 
