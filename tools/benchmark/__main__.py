@@ -3,10 +3,10 @@
 import argparse
 import sys
 
-from . import check, compare, report, scale, stores
+from . import check, compare, report, stores
 
 # Each module has a docstring, `add_arguments(parser)` and `run(arguments)`, which returns the exit status.
-COMMANDS = {"compare": compare, "report": report, "check": check, "scale": scale}
+COMMANDS = {"compare": compare, "report": report, "check": check}
 
 
 def _needs(arguments: argparse.Namespace) -> list[str]:
