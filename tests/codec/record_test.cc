@@ -184,7 +184,7 @@ TEST(Records, AChunkFromAnotherElementIsRefused) {
 TEST(Records, ASmallFieldIsReadWithoutTouchingALargeOne) {
   Encoded encoded({byte_fields({{"large", noise(600'000)}, {"small", "label"}})}, Codec::snappy, true);
   std::memset(encoded.frame.bytes.data(), 0xff, 600'000);
-  EXPECT_EQ(Encoded::decode(encoded.records_of(0, 0, {{.paths = {{"small"}}}})), "label");
+  EXPECT_EQ(Encoded::decode(encoded.records_of(0, 0, {std::vector<std::string>{"small"}})), "label");
   EXPECT_ERROR(encoded.records_of(0, 0), Code::data_loss, "element 0");
 }
 
