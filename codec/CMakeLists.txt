@@ -1,4 +1,5 @@
 add_library(tensorstash_codec STATIC
+  byte_order.cc
   bytes.cc catalog.cc checksum.cc chunk.cc chunking.cc compressor.cc definitions.cc encoder.cc entry.cc error.cc
   frame.cc record_set.cc schema.cc segment_format.cc stream.cc summary.cc tensor.cc window.cc)
 protobuf_generate(TARGET tensorstash_codec PROTOS manifest.proto protocol.proto)
