@@ -95,6 +95,10 @@ void grow_to_fit(Batch& batch, size_t column) {
   }
 }
 
+bool is_set_apart(Shape own, const Batch::Column& column) {
+  return !std::ranges::equal(own.subspan(1), Shape(column.shape).subspan(2)) && std::ranges::count(own, 0) == 0;
+}
+
 void write_padding(Batch& batch, size_t column) {
   const BatchLayout::Padded& padding = *batch.layout->columns()[column].padding;
   const uint64_t row_bytes = batch.columns[column].size_bytes / batch.size();
@@ -104,9 +108,7 @@ void write_padding(Batch& batch, size_t column) {
     const Node* const node = node_in(batch, row, column);
     if (node == nullptr) {
       padding.filler.fill(out);
-    } else if (const std::optional<Window> window = padded_window(batch, i, node->first_field)) {
-      padding.filler.fill_around(*window, 0, out);
-    } else {
+    } else if (!is_set_apart(padded_field_shape(batch, row, column), batch.columns[column])) {
       padding.filler.fill(
           out.subspan(batch.schema_of(row).fields()[node->first_field].size_bytes(batch.extents_of(row))));
     }
@@ -210,15 +212,17 @@ void lay_out(Batch& batch, std::shared_ptr<const BatchLayout> layout) {
   }
 }
 
-std::optional<Window> padded_window(const Batch& batch, size_t row, size_t position) {
+std::optional<Placement> padded_placement(const Batch& batch, size_t row, size_t position) {
   const auto& [schema, binding] = batch.structures[batch.rows[row].structure];
   const uint32_t column = binding.column_of_field[position];
   if (column == none || !batch.layout->columns()[column].padding) return std::nullopt;
   const Field& field = schema->fields()[position];
   const Shape own = field.shape(batch.extents_of(batch.rows[row]));
-  const Shape padded = Shape(batch.columns[column].shape).subspan(1);
-  if (std::ranges::equal(own.subspan(1), padded.subspan(1))) return std::nullopt;
-  return Window(own, item_bytes(field.dtype), {}, padded);
+  const Batch::Column& padded = batch.columns[column];
+  if (!is_set_apart(own, padded)) return std::nullopt;
+  return Placement{Window(own, item_bytes(field.dtype), {}, Shape(padded.shape).subspan(1)),
+                   batch.field_data[batch.rows[row].first_field + position],
+                   &batch.layout->columns()[column].padding->filler, padded.size_bytes / batch.size()};
 }
 
 void copy_row(Batch& batch, size_t row, std::span<const Tensor> fields) {
@@ -226,8 +230,8 @@ void copy_row(Batch& batch, size_t row, std::span<const Tensor> fields) {
     uint8_t* const target = batch.field_data[batch.rows[row].first_field + position];
     const Bytes data = fields[position].data;
     if (target == nullptr || data.empty()) continue;
-    if (const std::optional<Window> window = padded_window(batch, row, position)) {
-      window->copy(0, data, target);
+    if (const std::optional<Placement> placement = padded_placement(batch, row, position)) {
+      placement->copy(0, data);
     } else {
       std::memcpy(target, data.data(), data.size());
     }

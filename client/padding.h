@@ -27,6 +27,21 @@ class Filler {
   size_t size_ = 1;
 };
 
+/// Where part of a field goes when it cannot be decoded straight there.
+struct Placement {
+  Window window;
+  uint8_t* target = nullptr;
+  /// If set, it fills the rest of `target_bytes` along with the first copy, which then finds that memory in cache.
+  const Filler* filler = nullptr;
+  uint64_t target_bytes = 0;
+
+  /// As Window's.
+  void copy(uint64_t offset, Bytes part) const {
+    if (filler != nullptr && offset == 0) filler->fill_around(window, 0, {target, target_bytes});
+    window.copy(offset, part, target);
+  }
+};
+
 struct Padding {
   int64_t before = 0;
   int64_t after = 0;

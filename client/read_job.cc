@@ -21,8 +21,7 @@ constexpr size_t spare_records_max = 4096;
 struct Copy {
   size_t record = 0;
   size_t position = 0;
-  Window window;
-  uint8_t* target = nullptr;
+  Placement placement;
 };
 
 /// The records that one source gives with one selection.
@@ -41,7 +40,7 @@ struct Supply {
     if (field_data[records.records()[chunk.record].first_field + chunk.span.first_field] != nullptr) return true;
     return std::ranges::any_of(copies_of(chunk), [&](const Copy& copy) {
       return copy.position == chunk.span.first_field &&
-             copy.window.touches(chunk.span.offset_bytes, chunk.span.size_bytes);
+             copy.placement.window.touches(chunk.span.offset_bytes, chunk.span.size_bytes);
     });
   }
 
@@ -50,7 +49,7 @@ struct Supply {
     const std::span<const Copy> own = copies_of(chunk);
     records.decode(chunk, field_data.data(), [&](uint32_t position, uint64_t offset, Bytes part) {
       for (const Copy& copy : own) {
-        if (copy.position == position) copy.window.copy(offset, part, copy.target);
+        if (copy.position == position) copy.placement.copy(offset, part);
       }
     });
   }
@@ -150,7 +149,7 @@ struct ReadJob::Workspace {
       const Shape shape = field.shape(supply.records.extents().data() + record.first_extent);
       uint8_t* const target = plan.targets[0] + packing.offset_of(runs[i]);
       if (std::optional<Window> window = packing.window_of(runs[i], field.dtype, shape)) {
-        supply.copies.push_back({run_places[i].record, position, std::move(*window), target});
+        supply.copies.push_back({run_places[i].record, position, {std::move(*window), target}});
       } else {
         supply.field_data[record.first_field + position] = target;
       }
@@ -242,10 +241,10 @@ std::span<uint8_t*> ReadJob::targets_of(size_t number) {
   return {supply.field_data.data() + record.first_field, supply.records.schemas()[record.schema]->fields().size()};
 }
 
-void ReadJob::send_through(size_t number, size_t position, Window window, uint8_t* target) {
+void ReadJob::send_through(size_t number, size_t position, Placement placement) {
   const Workspace::Plan& plan = workspace_->plans[number];
   if (plan.packing != nullptr) fail(Code::unimplemented, "packed rows can be padded on their first axis only");
-  workspace_->supplies[plan.place.supply].copies.push_back({plan.place.record, position, std::move(window), target});
+  workspace_->supplies[plan.place.supply].copies.push_back({plan.place.record, position, std::move(placement)});
 }
 
 size_t ReadJob::prepare() {

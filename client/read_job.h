@@ -51,7 +51,7 @@ class ReadJob : public Job {
   /// Where each of a row's fields starts; all null until they are set.
   std::span<uint8_t*> targets_of(size_t number);
   /// For a field that is not to be decoded whole into one run of memory.
-  void send_through(size_t number, size_t position, Window window, uint8_t* target);
+  void send_through(size_t number, size_t position, Placement placement);
 
  private:
   struct Workspace;

@@ -41,11 +41,10 @@ void BatchJob::allocate() {
   for (size_t i = 0; i < size(); ++i) {
     const std::span<uint8_t*> targets = targets_of(i);
     for (size_t position = 0; position < targets.size(); ++position) {
-      uint8_t* const target = result.field_data[result.rows[i].first_field + position];
-      if (std::optional<Window> window = pads ? padded_window(result, i, position) : std::nullopt) {
-        send_through(i, position, std::move(*window), target);
+      if (std::optional<Placement> placement = pads ? padded_placement(result, i, position) : std::nullopt) {
+        send_through(i, position, std::move(*placement));
       } else {
-        targets[position] = target;
+        targets[position] = result.field_data[result.rows[i].first_field + position];
       }
     }
   }
@@ -68,7 +67,7 @@ void SliceJob::allocate() {
   }
   Window window(shape, item_bytes(field.dtype), selection_.slices);
   result = Element::of_array(field.form == Form::torch ? Form::torch : Form::array, field.dtype, window.shape());
-  send_through(0, position, std::move(window), result.blocks[0].get());
+  send_through(0, position, {std::move(window), result.blocks[0].get()});
 }
 
 void DocumentsJob::allocate() {

@@ -145,6 +145,9 @@ void Flattener::walk_other(nb::handle value) {
   }
   if (outline_ != nullptr) {
     if (kind == Kind::tensor) return add_gap(value);
+    if (PySequence_Contains(hooks().stacked_types.ptr(), nb::object(handler[1]).ptr()) == 1) {
+      return add_gap(call(hooks().unstack, value));
+    }
     raise(PyExc_TypeError,
           fmt::format("{} has the type {}; in a batch, a column is an array, a tensor, or a list with a value "
                       "for each element",

@@ -148,9 +148,11 @@ void start_runtime() {
       .numpy_dtype = load_hook("tensorstash._dtypes", "numpy_dtype"),
       .inspect_tensor = load_hook("tensorstash._torch", "inspect_tensor"),
       .copy_tensor = load_hook("tensorstash._torch", "copy_tensor"),
-      .make_tensor = load_hook("tensorstash._torch", "make_tensor"),
+      .from_numpy_function = load_hook("tensorstash._torch", "from_numpy_function"),
+      .view_as = load_hook("tensorstash._torch", "view_as"),
       .view_bytes = load_hook("tensorstash._torch", "view_bytes"),
       .stacked_types = load_hook("tensorstash._vision", "STACKED"),
+      .unstack = load_hook("tensorstash._vision", "unstack"),
   };
   nb::register_exception_translator(translate);
   set_interrupt_check(signal_handler_raised);

@@ -145,9 +145,11 @@ struct Hooks {
   nb::handle numpy_dtype;
   nb::handle inspect_tensor;
   nb::handle copy_tensor;
-  nb::handle make_tensor;
+  nb::handle from_numpy_function;
+  nb::handle view_as;
   nb::handle view_bytes;
   nb::handle stacked_types;
+  nb::handle unstack;
 };
 const Hooks& hooks();
 

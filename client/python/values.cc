@@ -14,6 +14,8 @@ struct Owner {
 };
 
 PyTypeObject* owner_type = nullptr;
+/// Torch's, once a tensor has been read.
+nb::handle from_numpy;
 
 void destroy_owner(PyObject* self) {
   std::destroy_at(&reinterpret_cast<Owner*>(self)->block);
@@ -88,15 +90,14 @@ nb::object make_fixed_strings(char kind, const Tensor& field, ViewedBlock& block
 }
 
 nb::object make_tensor(const Tensor& field, ViewedBlock& block) {
-  if (is_builtin_to_numpy(field.dtype)) {
-    return call(hooks().make_tensor, make_view(descr_of(field.dtype), field.shape, field.data.data(), block));
-  }
-  const DType carrier = item_bytes(field.dtype) == 1 ? DType::uint8 : DType::int16;
+  const bool is_builtin = is_builtin_to_numpy(field.dtype);
+  const DType carrier = is_builtin ? field.dtype : item_bytes(field.dtype) == 1 ? DType::uint8 : DType::int16;
   if (item_bytes(carrier) != item_bytes(field.dtype)) {
     fail(Code::unimplemented, "torch has no plain tensors of {}", name_of(field.dtype));
   }
-  return call(hooks().make_tensor, make_view(descr_of(carrier), field.shape, field.data.data(), block),
-              make_str(name_of(field.dtype)));
+  if (!from_numpy.is_valid()) from_numpy = call(hooks().from_numpy_function).release();
+  nb::object tensor = call(from_numpy, make_view(descr_of(carrier), field.shape, field.data.data(), block));
+  return is_builtin ? tensor : call(hooks().view_as, tensor, make_str(name_of(field.dtype)));
 }
 
 }  // namespace

@@ -63,13 +63,7 @@ class BatchOptions(NamedTuple):
 
     @classmethod
     def of(cls, fields: Paths | None, ragged: Paths, pad: Pads, open_layout: bool, as_torch: bool) -> "BatchOptions":
-        return cls(
-            None if fields is None else _paths(fields),
-            () if type(ragged) is tuple and not ragged else _paths(ragged),
-            () if type(pad) is tuple and not pad else _pads(pad),
-            open_layout,
-            bool(as_torch),
-        )
+        return cls(None if fields is None else _paths(fields), _paths(ragged), _pads(pad), open_layout, bool(as_torch))
 
 
 def pad(array: Any, paddings: Any, value: float = 0) -> Any:

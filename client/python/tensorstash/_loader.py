@@ -42,7 +42,7 @@ def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]
 class Loader:
     """Gives a view's batches, made ahead on other threads or processes; from `View.loader`.
 
-    A loop over it goes on from where the loader stands to the end of that epoch, and leaves it at the start of the next.
+    A loop goes on from where the loader stands to the end of that epoch, and leaves it at the start of the next.
     So after an early `break`, the next loop gives the rest of the same epoch, unless `set_epoch` is called first.
     """
 

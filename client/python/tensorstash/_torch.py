@@ -30,25 +30,23 @@ def copy_tensor(tensor: Any) -> tuple[object, int, int]:
     return copy, copy.data_ptr(), copy.numel() * copy.element_size()
 
 
-def make_tensor(array: Any, dtype: str | None = None) -> object:
-    """A tensor that shares an array's memory, as `dtype` if NumPy has no such type."""
+def from_numpy_function() -> object:
     import torch
 
-    tensor = torch.from_numpy(array)
-    return tensor if dtype is None else tensor.view(_dtype_named(dtype))
+    return torch.from_numpy
+
+
+def view_as(tensor: Any, dtype: str) -> Any:
+    import torch
+
+    if not hasattr(torch, dtype):
+        raise Unimplemented(f"torch {torch.__version__} has no dtype {dtype}")
+    return tensor.view(getattr(torch, dtype))
 
 
 def view_bytes(whole: Any, offset: int, size: int, dtype: str, shape: list[int]) -> object:
     """Part of a tensor of bytes. It shares that tensor's storage, by which torch keeps track of asynchronous copies."""
-    return whole[offset : offset + size].view(_dtype_named(dtype)).view(shape)
-
-
-def _dtype_named(name: str) -> Any:
-    import torch
-
-    if not hasattr(torch, name):
-        raise Unimplemented(f"torch {torch.__version__} has no dtype {name}, which this tensor was stored as")
-    return getattr(torch, name)
+    return view_as(whole[offset : offset + size], dtype).view(shape)
 
 
 def pinned_allocator() -> Callable[[int], object] | None:

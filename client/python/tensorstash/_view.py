@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _READ_AHEAD_BYTES = 16 << 20
 _READ_AHEAD_ELEMENTS = 64
 _BATCHERS_KEPT = 16
+_NONE = ()
 
 
 class Pick(NamedTuple):
@@ -85,7 +86,7 @@ class View:
         dataset any whose shape varies, is a list, with None where an element lacks it. `fields` reads only those paths,
         and all that is below them.
         """
-        batcher = self._batcher(BatchOptions.of(fields, ragged, pad, self._open_layout, as_torch))
+        batcher = self._batcher(fields, ragged, pad, as_torch)
         native = self._native()
         if native is not None and not self._open_layout:
             return batcher.read(native, indices, self._epoch)
@@ -219,13 +220,16 @@ class View:
         reads = self._memo["reads"] = self._memo.get("reads", 0) + 1
         return _randomness.derive(_randomness.worker_seed(), reads)
 
-    def _batcher(self, options: BatchOptions) -> _core.Batcher:
-        batchers: dict[BatchOptions, _core.Batcher] = self._memo.setdefault("batchers", {})
-        batcher = batchers.get(options)
+    def _batcher(self, fields: Paths | None, ragged: Paths, pad: Pads, as_torch: bool) -> _core.Batcher:
+        batchers: dict[object, _core.Batcher] = self._memo.setdefault("batchers", {})
+        plain = fields is None and ragged is _NONE and pad is _NONE
+        key = as_torch if plain else BatchOptions.of(fields, ragged, pad, self._open_layout, as_torch)
+        batcher = batchers.get(key)
         if batcher is None:
             if len(batchers) >= _BATCHERS_KEPT:
                 batchers.clear()
-            batcher = batchers[options] = _core.Batcher(*options, None)
+            options = key if isinstance(key, BatchOptions) else BatchOptions(None, (), (), self._open_layout, bool(key))
+            batcher = batchers[key] = _core.Batcher(*options, None)
         return batcher
 
     @functools.cached_property

@@ -65,6 +65,11 @@ def _encode_tv_tensor(tensor: Any) -> object:
     return stored
 
 
+def unstack(stack: Any) -> list[object]:
+    """The rows of one of the `STACKED` types, which indexing would make plain tensors."""
+    return [row.as_subclass(type(stack)) for row in stack]
+
+
 def _tv_tensor_decoder(kind: str) -> Callable[[Any], object]:
     def decode(stored: Any) -> object:
         from torchvision import tv_tensors
