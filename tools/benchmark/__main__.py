@@ -3,10 +3,10 @@
 import argparse
 import sys
 
-from . import check, compare, report, stores
+from . import check, compare, report, scale, stores, views
 
 # Each module has a docstring, `add_arguments(parser)` and `run(arguments)`, which returns the exit status.
-COMMANDS = {"compare": compare, "report": report, "check": check}
+COMMANDS = {"compare": compare, "report": report, "check": check, "views": views, "scale": scale}
 
 
 def _needs(arguments: argparse.Namespace) -> list[str]:
