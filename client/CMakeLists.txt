@@ -3,3 +3,4 @@ add_library(tensorstash_client STATIC
   embedded.cc frame_sender.cc interrupt.cc loader.cc memory.cc mixture.cc order.cc packing.cc padding.cc read_job.cc read_jobs.cc
   source.cc stash.cc view.cc writer.cc)
 target_link_libraries(tensorstash_client PUBLIC tensorstash_system)
+add_subdirectory(formats)

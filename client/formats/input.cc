@@ -1,0 +1,115 @@
+#include "client/formats/input.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "codec/fail.h"
+#include "codec/limits.h"
+
+namespace tensorstash::formats {
+namespace {
+
+/// Reads start small, for those who only want a header, and grow to what stays in the processor's cache.
+constexpr uint64_t step_bytes_min = 4 * limits::KiB;
+constexpr uint64_t step_bytes_max = 256 * limits::KiB;
+
+struct LocatedError : Error {
+  using Error::Error;
+};
+
+[[noreturn]] void fail_short(uint64_t needed, uint64_t left) {
+  fail(Code::data_loss, "the file is cut short: {} bytes are needed where {} are left", needed, left);
+}
+
+}  // namespace
+
+InputFile::InputFile(const Path& path, std::function<void(uint64_t)> on_read) try
+    : path_(path), fd_(Fd::open(path, O_RDONLY | O_NONBLOCK)), size_(fd_.size()), on_read_(std::move(on_read)) {
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) {
+    fail(Code::invalid_argument, "{} is not a regular file, so it cannot be imported", quote(path.native()));
+  }
+} catch (const Error& error) {
+  throw LocatedError(error.code(), error.what());
+}
+
+void InputFile::read_at(uint64_t offset, MutableBytes out) {
+  if (offset > size_ || out.size() > size_ - offset) fail_short(out.size(), size_ - std::min(offset, size_));
+  if (!fd_) {
+    std::copy_n(content_.data() + offset, out.size(), out.data());
+    return;
+  }
+  for (size_t done = 0; done < out.size();) {
+    const ssize_t got = ::pread(fd_.get(), out.data() + done, out.size() - done, static_cast<off_t>(offset + done));
+    if (got < 0 && errno != EINTR) fail_errno("read");
+    if (got == 0) fail_short(out.size(), done);
+    if (got > 0) done += static_cast<size_t>(got);
+  }
+  if (on_read_) on_read_(out.size());
+}
+
+void InputFile::locate_errors(const std::function<void()>& action) const try { action(); } catch (const LocatedError&) {
+  throw;
+} catch (const Error& error) {
+  throw LocatedError(error.code(), fmt::format("{}, at offset {}{}: {}", quote(path_.native()), mark_,
+                                               mark_decompressed_ ? " after decompressing" : "", error.what()));
+}
+
+Input::Input(InputFile& file, Compression compression, uint64_t offset, std::optional<uint64_t> size)
+    : file_(file), start_(offset) {
+  const uint64_t left = file.size() - std::min(offset, file.size());
+  size_ = size.value_or(left);
+  if (offset > file.size() || size_ > left) fail_short(size_, left);
+  if (compression != Compression::none) {
+    decompressor_ = make_decompressor(compression, std::make_unique<Input>(file, Compression::none, offset, size_));
+  }
+  buffer_.reserve(0);
+}
+
+Input::~Input() = default;
+
+void Input::fill(uint64_t count) {
+  if (!decompressor_ && dropped_ + buffer_.size() == size_) return;
+  std::memmove(buffer_.data(), buffer_.data() + next_, held());
+  buffer_.resize(held());
+  dropped_ += std::exchange(next_, 0);
+  const uint64_t step = std::clamp(dropped_, step_bytes_min, step_bytes_max);
+  if (decompressor_) {
+    // `count` may be a lie, so the buffer at most doubles for each piece that arrives.
+    while (held() < count) {
+      const uint64_t wanted = std::max(step, std::min<uint64_t>(count - held(), held()));
+      if (!decompressor_->read(wanted, buffer_)) break;
+    }
+  } else {
+    const uint64_t offset = dropped_ + held();
+    const uint64_t wanted = std::min(std::max(count - held(), step), size_ - offset);
+    file_.read_at(start_ + offset, {buffer_.extend(wanted), wanted});
+  }
+}
+
+void Input::require(uint64_t count) {
+  if (!decompressor_ && count > size_ - position()) fail_short(count, size_ - position());
+  fill(count);
+  if (count > held()) fail_short(count, held());
+}
+
+void Input::skip(uint64_t count) {
+  for (uint64_t left = count; left > 0;) {
+    const uint64_t got = peek(std::min(left, std::max<uint64_t>(held(), step_bytes_max))).size();
+    if (got == 0) fail_short(count, count - left);
+    next_ += got;
+    left -= got;
+  }
+}
+
+Compression gzip_or_none(InputFile& file) {
+  return first_bytes(file, 3) == "\x1f\x8b\x08" ? Compression::gzip : Compression::none;
+}
+
+std::string first_bytes(InputFile& file, size_t count, Compression compression) try {
+  return std::string(text_of(Input(file, compression).peek(count)));
+} catch (const Error& error) {
+  if (error.code() != Code::data_loss) throw;
+  return {};
+}
+
+}  // namespace tensorstash::formats
