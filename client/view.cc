@@ -35,8 +35,8 @@ struct View::Node {
   }
 };
 
-View::View(Dataset dataset) {
-  std::shared_ptr<Source> source = dataset.source();
+View::View(const Dataset& dataset) {
+  const std::shared_ptr<Source>& source = dataset.source();
   node_ = std::make_shared<const Node>(Node{
       .size = dataset.size(),
       .origin_of =

@@ -14,8 +14,8 @@ namespace tensorstash {
 /// Cheap to copy, thread-safe and fork-safe. Reads throw as a Dataset's do. The epoch matters only to a mix.
 class View {
  public:
-  // NOLINTNEXTLINE(google-explicit-constructor): a dataset is a view of itself.
-  View(Dataset dataset);
+  /// Implicit, so that a dataset serves wherever a view does.
+  View(const Dataset& dataset);
 
   /// `count` elements, `step` apart. These two throw std::out_of_range for an index past the end.
   View slice(uint64_t first, uint64_t count, int64_t step = 1) const;
