@@ -101,8 +101,12 @@ void FrameSender::send_frame() {
   send_by_ = coarse_now() + frame_age_max_nanoseconds;
 }
 
-wire::Reply FrameSender::call(const wire::Request& request) {
+void FrameSender::push() {
   if (elements_ > 0) send_frame();
+}
+
+wire::Reply FrameSender::call(const wire::Request& request) {
+  push();
   return connection_->call(request);
 }
 

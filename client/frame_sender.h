@@ -22,6 +22,8 @@ class FrameSender {
   bool may_send(size_t bytes) const;
   void add(const std::shared_ptr<const Schema>& schema, uint64_t index, const uint64_t* extents, uint64_t raw_bytes,
            std::span<const Tensor> fields);
+  /// Sends all that was added.
+  void push();
   /// Sends all that was added, then the request.
   wire::Reply call(const wire::Request& request);
 

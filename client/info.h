@@ -30,6 +30,22 @@ struct DatasetInfo {
   int64_t modified = 0;
   /// Empty in a listing, as is the metadata.
   Summary summary;
+  /// Set for a cache, which is evictable. One name may have many.
+  std::string cache_key;
+  /// What went into a cache's or a build's key. Empty in a listing.
+  std::string origin;
+  /// Of a build: the last one that was saved.
+  uint64_t checkpoint = 0;
+};
+
+/// How far a version has come.
+struct Progress {
+  /// As in a listing.
+  DatasetInfo info;
+  /// Whether more can be expected.
+  bool writing = false;
+  /// For each index that was asked about, whether its element is there and durable.
+  std::vector<bool> stored;
 };
 
 struct DaemonStatus {

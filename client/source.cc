@@ -101,6 +101,8 @@ class SocketSource final : public Source {
 
   void fetch(std::span<const uint64_t> indices, const Selection& selection, RecordSet& records) override {
     records.reset(selection);
+    const std::shared_ptr<Known> known = known_definitions();
+    records.keep(known);
     for (size_t done = 0; done < indices.size(); done += indices_per_request) {
       const auto some = indices.subspan(done, std::min(indices_per_request, indices.size() - done));
       std::deque<ByteReader> frames = receive(some, selection, records);
@@ -113,22 +115,34 @@ class SocketSource final : public Source {
         if (daemon_decodes_) {
           records.add_uncompressed(index, next);
         } else {
-          records.add_sent(index, next, definitions_of(next().varint(IndexEntry::segments_max, "a segment"), index));
+          records.add_sent(index, next,
+                           definitions_of(*known, next().varint(IndexEntry::segments_max, "a segment"), index));
         }
       }
       next().expect_end("the daemon's reply");
     }
   }
 
-  void recover() override { local_->repair = true; }
+  void recover() override {
+    local_->repair = true;
+    // A filling segment may have gained definitions.
+    const std::lock_guard lock(local_->mutex);
+    local_->definitions = std::make_shared<Known>();
+  }
   unsigned batches_ahead_min() const override { return 2; }
 
  private:
+  using Known = std::map<uint64_t, Definitions>;
   struct Local {
     std::atomic<bool> repair = false;
     std::mutex mutex;
-    std::map<uint64_t, Definitions> definitions;
+    std::shared_ptr<Known> definitions = std::make_shared<Known>();
   };
+
+  std::shared_ptr<Known> known_definitions() {
+    const std::lock_guard lock(local_->mutex);
+    return local_->definitions;
+  }
 
   /// Never gives an empty list.
   std::deque<ByteReader> receive(std::span<const uint64_t> indices, const Selection& selection, RecordSet& records) {
@@ -157,15 +171,14 @@ class SocketSource final : public Source {
     return frames;
   }
 
-  const Definitions& definitions_of(uint64_t position, uint64_t index) {
-    Local& local = local_.get();
-    std::unique_lock lock(local.mutex);
-    if (const auto found = local.definitions.find(position); found != local.definitions.end()) return found->second;
+  const Definitions& definitions_of(Known& known, uint64_t position, uint64_t index) {
+    std::unique_lock lock(local_->mutex);
+    if (const auto found = known.find(position); found != known.end()) return found->second;
     lock.unlock();
     const auto opened = open_segment(channel(), info().version, static_cast<uint32_t>(position), false);
     if (!opened) fail(Code::data_loss, "element {} is damaged: its segment is missing", index);
     lock.lock();
-    return local.definitions.try_emplace(position, opened->salt, bytes_of(opened->definitions)).first->second;
+    return known.try_emplace(position, opened->salt, bytes_of(opened->definitions)).first->second;
   }
 
   const bool daemon_decodes_;
@@ -181,8 +194,10 @@ std::shared_ptr<Source> Source::open(const std::shared_ptr<Channel>& channel, Re
   Fd index;
   const wire::Reply reply = own->call(open_request(name, version, mapped, false), &index);
   if (reply.versions_size() != 1) fail(Code::invalid_argument, "malformed frame: the reply names no version");
-  if (mapped) return std::make_shared<MappedSource>(own, info_from(reply.versions(0)), index);
-  return std::make_shared<SocketSource>(own, info_from(reply.versions(0)), path == ReadPath::daemon);
+  DatasetInfo info = info_from(reply.versions(0));
+  info.length = info.expected_length.value_or(info.length);
+  if (mapped) return std::make_shared<MappedSource>(own, std::move(info), index);
+  return std::make_shared<SocketSource>(own, std::move(info), path == ReadPath::daemon);
 }
 
 DatasetInfo info_from(const wire::Version& version) {
@@ -197,7 +212,10 @@ DatasetInfo info_from(const wire::Version& version) {
           .codec = static_cast<Codec>(version.codec()),
           .metadata = version.metadata(),
           .modified = version.modified(),
-          .summary = Summary::parse(bytes_of(version.summary()))};
+          .summary = Summary::parse(bytes_of(version.summary())),
+          .cache_key = version.cache_key(),
+          .origin = version.origin(),
+          .checkpoint = version.checkpoint()};
 }
 
 }  // namespace tensorstash

@@ -17,7 +17,7 @@ class Version;
 /// Where one version's records come from: one kind for each ReadPath. Thread-safe and fork-safe.
 class Source {
  public:
-  /// Opens the sealed version of `name`, or exactly `version` if that is not empty.
+  /// Opens the sealed version of `name`, or exactly `version` if that is not empty, even if it is filling.
   static std::shared_ptr<Source> open(const std::shared_ptr<Channel>& channel, ReadPath path, const std::string& name,
                                       const std::string& version);
   virtual ~Source() = default;

@@ -18,6 +18,12 @@ std::string given_or_environment(const std::string& given, const char* variable)
   return given.empty() && value != nullptr ? value : given;
 }
 
+Progress progress_from(const wire::Reply& reply) {
+  Progress progress{info_from(reply.versions().at(0)), reply.writing()};
+  for (const int state : reply.states()) progress.stored.push_back(state == wire::Reply::DONE);
+  return progress;
+}
+
 }  // namespace
 
 ReadPath read_path_named(std::string_view name) {
@@ -61,6 +67,25 @@ Dataset Stash::dataset(const std::string& name) const {
 Dataset Stash::dataset_version(const std::string& version) const {
   check_name(version);
   return Dataset(Source::open(channel_, read_path_, {}, version));
+}
+
+Progress Stash::progress(const std::string& name) const {
+  check_name(name);
+  wire::Request request;
+  request.mutable_progress()->set_name(name);
+  return progress_from(channel_->call(request));
+}
+
+Progress Stash::version_progress(const std::string& version, std::span<const uint64_t> indices) const {
+  check_name(version);
+  wire::Request request;
+  request.mutable_progress()->set_version(version);
+  request.mutable_progress()->mutable_indices()->Add(indices.begin(), indices.end());
+  return progress_from(channel_->call(request, nullptr, Channel::restart_time));
+}
+
+Turn Stash::turn(const std::string& name, const std::string& task, std::chrono::milliseconds since) const {
+  return {*channel_, name, task, since};
 }
 
 std::vector<DatasetInfo> Stash::list() const {

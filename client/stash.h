@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "client/dataset.h"
+#include "client/turn.h"
 #include "client/writer.h"
 
 namespace tensorstash {
@@ -41,9 +42,19 @@ class Stash {
 
   Writer writer(const std::string& name, const WriterOptions& options = {}) const;
   /// The sealed version. Throws Incomplete if there is only a filling one, or else NotFound.
+  /// Here and below, the name of some caches means the one that was opened last.
   Dataset dataset(const std::string& name) const;
   /// Exactly the version that DatasetInfo::version names. Throws NotFound if it is gone.
+  /// Of a filling one it has what is durable by now, or with a fixed length whatever `progress` has shown as stored.
   Dataset dataset_version(const std::string& version) const;
+
+  /// Of the version that is being written under `name`, or else of the one that `info` gives.
+  Progress progress(const std::string& name) const;
+  /// Throws NotFound if it was deleted or replaced before it was sealed. A fill that turned out to add nothing gives
+  /// the sealed version that it extended.
+  Progress version_progress(const std::string& version, std::span<const uint64_t> indices = {}) const;
+  /// Waits for the turn called `name`, unless another client has finished `task` under it in the last `since`.
+  Turn turn(const std::string& name, const std::string& task = {}, std::chrono::milliseconds since = {}) const;
 
   /// Sealed and filling versions, by name.
   std::vector<DatasetInfo> list() const;
@@ -51,7 +62,7 @@ class Stash {
   DatasetInfo info(const std::string& name) const;
   /// Whether `name` has a sealed version.
   bool contains(const std::string& name) const;
-  /// Deletes both versions and shuts out their writers. Open readers carry on. Throws NotFound.
+  /// Deletes every version and shuts out their writers. Open readers carry on. Throws NotFound.
   void remove(const std::string& name) const;
   DaemonStatus status() const;
 

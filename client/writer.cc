@@ -2,11 +2,13 @@
 
 #include <array>
 #include <map>
+#include <random>
 #include <stdexcept>
 
 #include "client/channel.h"
 #include "client/frame_sender.h"
 #include "client/interrupt.h"
+#include "client/source.h"
 #include "codec/names.h"
 
 namespace tensorstash {
@@ -15,6 +17,10 @@ namespace {
 constexpr size_t known_schemas_max = 256;
 /// An abandoned writer waits this long for the daemon to store what it has sent.
 constexpr std::chrono::seconds abandon_time{5};
+
+struct ProcessId {
+  uint64_t bits = uint64_t{std::random_device()()} << 32 | std::random_device()();
+};
 
 /// A flat dict in the form that the general methods take.
 struct FlatDict {
@@ -107,9 +113,13 @@ struct Writer::State {
   }
 
   wire::Reply call(wire::Request::Empty* (wire::Request::*choose)()) {
-    check_open();
     wire::Request request;
     (request.*choose)();
+    return call(request);
+  }
+
+  wire::Reply call(const wire::Request& request) {
+    check_open();
     return on_stream([&](FrameSender& stream) { return stream.call(request); });
   }
 
@@ -119,6 +129,7 @@ struct Writer::State {
   }
 
   std::string name;
+  DatasetInfo opened;
   std::optional<uint64_t> length;
   uint64_t next_index = 0;
   bool must_read_size = false;
@@ -144,12 +155,22 @@ Writer::Writer(const std::shared_ptr<Channel>& channel, const std::string& name,
   if (options.metadata) open.set_metadata(*options.metadata);
   if (options.length) open.set_length(*options.length);
   check_metadata(open.metadata());
+  open.set_cache_key(options.cache_key);
+  open.set_version(options.version);
+  open.set_build_key(options.build_key);
+  open.set_origin(options.origin);
+  open.set_process(process_wide<ProcessId>().bits);
 
-  std::unique_ptr<Connection> connection = channel->connect();
+  // A cache that is in use waits for a daemon that is restarting, as readers do.
+  std::unique_ptr<Connection> connection =
+      channel->connect(options.version.empty() ? Channel::Duration() : Channel::restart_time);
+  if (options.length && options.mode == WriteMode::replace) open.set_process_age_ms(process_age().count());
   state_->name = name;
   state_->length = options.length;
   Fd pipe_memory;
-  state_->next_index = connection->call(request, &pipe_memory).length();
+  const wire::Reply reply = connection->call(request, &pipe_memory);
+  state_->opened = info_from(reply.versions().at(0));
+  state_->next_index = reply.length();
   state_->must_read_size = options.mode == WriteMode::resume;
   state_->sender.emplace(std::move(connection), pipe_memory);
 }
@@ -212,6 +233,23 @@ std::vector<uint64_t> Writer::missing() {
   return indices;
 }
 
+Claims Writer::claim(std::span<const uint64_t> indices, uint32_t samples) {
+  wire::Request request;
+  request.mutable_claim()->mutable_indices()->Add(indices.begin(), indices.end());
+  request.mutable_claim()->set_samples(samples);
+  const wire::Reply reply = state_->call(request);
+  Claims claims{.samples = {reply.samples().begin(), reply.samples().end()},
+                .sealed = reply.sealed(),
+                .all_claimed = reply.all_claimed()};
+  for (size_t i = 0; i < std::min<size_t>(indices.size(), reply.states_size()); ++i) {
+    const int state = reply.states(static_cast<int>(i));
+    if (state != wire::Reply::DONE) (state == wire::Reply::YOURS ? claims.mine : claims.awaited).push_back(indices[i]);
+  }
+  return claims;
+}
+
+const DatasetInfo& Writer::opened() const { return state_->opened; }
+
 void Writer::check(Bytes schema, std::span<const Tensor> fields) { state_->check(schema, fields); }
 
 bool Writer::may_block(size_t bytes) const { return state_->sender && state_->sender->may_send(bytes); }
@@ -219,6 +257,17 @@ bool Writer::may_block(size_t bytes) const { return state_->sender && state_->se
 uint64_t Writer::size() {
   state_->must_read_size = false;
   return state_->length.value_or(state_->next_index);
+}
+
+void Writer::push() {
+  state_->check_open();
+  state_->on_stream([](FrameSender& stream) { stream.push(); });
+}
+
+void Writer::checkpoint(uint64_t position) {
+  wire::Request request;
+  request.set_checkpoint(position);
+  state_->call(request);
 }
 
 void Writer::flush() { state_->call(&wire::Request::mutable_flush); }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "client/element.h"
+#include "client/info.h"
 #include "codec/compressor.h"
 
 namespace tensorstash {
@@ -31,6 +32,29 @@ struct WriterOptions {
   std::optional<std::string> metadata;
   /// Set it to `put` elements in any order, from any number of writers, instead of appending them.
   std::optional<uint64_t> length;
+
+  /// Set it to fill the cache with this name and key. Writers with a length always join, and one without starts afresh.
+  /// If `Writer::opened` is sealed, there is nothing to write.
+  std::string cache_key;
+  /// Of a cache: `replace` discards this version if it is still there, and other modes join it or throw NotFound.
+  std::string version;
+  /// Set it to go on from the last checkpoint of a fill with the same key, or else to start afresh. Only a checkpoint
+  /// or a close keeps what was appended. `create` then refuses only what was written without such a key.
+  std::string build_key;
+  /// What went into either key.
+  std::string origin;
+};
+
+/// The answer to `Writer::claim`. An index in neither list is stored.
+struct Claims {
+  /// This writer is to put these.
+  std::vector<uint64_t> mine;
+  /// Other writers are computing these; ask again.
+  std::vector<uint64_t> awaited;
+  std::vector<uint64_t> samples;
+  bool sealed = false;
+  /// Whether the cache is complete once the claims of all writers are met. The next claim then seals it.
+  bool all_claimed = false;
 };
 
 /// One field of an element that is a flat dict.
@@ -69,6 +93,11 @@ class Writer {
   void put(uint64_t index, Bytes schema, std::span<const Tensor> fields);
   /// The indices that no writer has put yet.
   std::vector<uint64_t> missing();
+  /// For a cache with a length. Gives up this writer's earlier claims, and claims those of the distinct `indices` that
+  /// nobody has stored or claimed. Claims end with the writer. It also picks up to `samples` stored indices.
+  Claims claim(std::span<const uint64_t> indices, uint32_t samples = 0);
+  /// The version as it was when this writer opened, as in a listing.
+  const DatasetInfo& opened() const;
 
   /// Throws what `append` or `put` would for this element, without storing it.
   void check(Bytes schema, std::span<const Tensor> fields);
@@ -79,8 +108,12 @@ class Writer {
   /// A resumed writer refuses to append until this has been called.
   uint64_t size();
 
+  /// Sends the elements that are waiting for a frame to fill, so that they outlive this process.
+  void push();
   /// Returns once everything before it would survive power loss.
   void flush();
+  /// A build's flush, which saves `position` along with the elements.
+  void checkpoint(uint64_t position);
   /// Flushes, seals and closes. A version with a length is sealed only once every index is there.
   void close();
   /// Closes, and leaves the version filling with all that could be stored. Never throws.

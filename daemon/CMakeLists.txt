@@ -4,8 +4,8 @@ find_package(OpenSSL REQUIRED)
 find_package(spdlog REQUIRED)
 
 add_library(tensorstash_store STATIC
-  store/disk.cc store/fill.cc store/folder_lock.cc store/index_file.cc store/manifest_file.cc store/registry.cc
-  store/segment_file.cc store/segment_writer.cc store/store.cc store/version.cc)
+  store/admission.cc store/disk.cc store/fill.cc store/folder_lock.cc store/index_file.cc store/manifest_file.cc
+  store/registry.cc store/segment_file.cc store/segment_writer.cc store/store.cc store/turns.cc store/version.cc)
 target_link_libraries(tensorstash_store PUBLIC tensorstash_system spdlog::spdlog)
 
 add_executable(tensorstashd

@@ -57,9 +57,9 @@ void MappedVersion::add_records(std::span<const uint64_t> indices, RecordSet& re
       const IndexEntry entry(entries[i]);
       if (!entry.present()) fail(Code::data_loss, "element {} is damaged: its record cannot be found", indices[i]);
       auto& [position, segment] = held[entry.segment() % held.size()];
-      if (segment == nullptr || position != entry.segment()) {
+      if (segment == nullptr || position != entry.segment() || !segment->reaches(entry)) {
         position = entry.segment();
-        segment = &hold_segment(indices[i], position, records);
+        segment = &hold_segment(indices[i], entry, records);
       }
       segments[i] = segment;
       prefetch(segment->mapping.bytes(), entry, i < records_ahead);
@@ -83,7 +83,7 @@ void MappedVersion::read_ahead(std::span<const uint64_t> indices, RecordSet& rec
   for (const uint64_t index : indices) {
     const IndexEntry entry = entry_of(index);
     if (!entry.present()) continue;
-    const Bytes bytes = hold_segment(index, entry.segment(), records).mapping.bytes();
+    const Bytes bytes = hold_segment(index, entry, records).mapping.bytes();
     const bool looks_small = entry.reach() <= small_element_bytes;
     const uint64_t before = records.selects_everything() ? std::min(entry.reach(), entry.head()) : 0;
     const uint64_t end =
@@ -97,9 +97,13 @@ IndexEntry MappedVersion::entry_of(uint64_t index) const {
   return IndexEntry(index < bytes.size() / sizeof(uint64_t) ? load<uint64_t>(&bytes[index * sizeof(uint64_t)]) : 0);
 }
 
-const MappedVersion::Segment& MappedVersion::hold_segment(uint64_t index, uint32_t position, RecordSet& records) {
+const MappedVersion::Segment& MappedVersion::hold_segment(uint64_t index, IndexEntry entry, RecordSet& records) {
+  const uint32_t position = entry.segment();
+  const auto is_mapped = [&] {
+    return position < segments_.size() && segments_[position] && segments_[position]->reaches(entry);
+  };
   std::unique_lock lock(mutex_);
-  if (position >= segments_.size() || !segments_[position]) {
+  if (!is_mapped()) {
     lock.unlock();
     const OpenedSegment opened = open_segment_(position);
     if (!opened.file) fail(Code::data_loss, "element {} is damaged: its segment is missing", index);
@@ -107,7 +111,7 @@ const MappedVersion::Segment& MappedVersion::hold_segment(uint64_t index, uint32
     segment->mapping.expect(fits_in_memory_ ? Mapping::Reads::everything : Mapping::Reads::scattered);
     lock.lock();
     if (position >= segments_.size()) segments_.resize(position + 1);
-    if (!segments_[position]) segments_[position] = std::move(segment);
+    if (!is_mapped()) segments_[position] = std::move(segment);
   }
   records.keep(segments_[position]);
   return *segments_[position];

@@ -20,7 +20,7 @@ struct OpenedSegment {
 };
 
 /// Finds a version's records in its mapped files, for a client on the daemon's host or for the daemon itself.
-/// Segments are opened when they are first needed. Thread-safe.
+/// Segments are opened when they are first needed, and again when they have grown. Thread-safe.
 ///
 /// A version that fits in memory comes from the disk in huge pages, which is the fastest way to read all of it. A
 /// larger one would be evicted before its turn came, so there only each batch's records are read, all at once.
@@ -37,12 +37,14 @@ class MappedVersion {
  private:
   struct Segment {
     explicit Segment(const OpenedSegment& opened);
+    bool reaches(IndexEntry entry) const { return entry.head() < mapping.bytes().size(); }
+
     Mapping mapping;
     Definitions definitions;
   };
 
   IndexEntry entry_of(uint64_t index) const;
-  const Segment& hold_segment(uint64_t index, uint32_t position, RecordSet& records);
+  const Segment& hold_segment(uint64_t index, IndexEntry entry, RecordSet& records);
   void read_ahead(std::span<const uint64_t> indices, RecordSet& records);
 
   const bool fits_in_memory_;

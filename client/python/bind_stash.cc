@@ -1,4 +1,6 @@
 #include "client/python/bindings.h"
+#include "client/python/indices.h"
+#include "codec/limits.h"
 
 namespace tensorstash::python {
 namespace {
@@ -63,6 +65,25 @@ auto with_name(StashHandle& self, nb::handle name) {
   return without_gil([&] { return ((*self.stash).*method)(text); });
 }
 
+nb::tuple as_tuple(const Progress& progress) {
+  return nb::make_tuple(info_as_dict(progress.info), progress.writing,
+                        make_list(progress.stored.size(), [&](size_t i) { return nb::bool_(progress.stored[i]); }));
+}
+
+nb::tuple version_progress(StashHandle& self, const char* version, nb::handle indices) {
+  const std::vector<uint64_t> positions = indices_from(indices, limits::elements);
+  return as_tuple(without_gil([&] { return self.stash->version_progress(version, positions); }));
+}
+
+struct TurnHandle {
+  Native<Turn> turn;
+};
+
+void take_turn(TurnHandle* self, StashHandle& stash, const char* name, const char* task, int64_t since_ms) {
+  new (self)
+      TurnHandle{Native<Turn>([&] { return stash.stash->turn(name, task, std::chrono::milliseconds(since_ms)); })};
+}
+
 }  // namespace
 
 nb::dict info_as_dict(const DatasetInfo& info) {
@@ -82,6 +103,9 @@ nb::dict info_as_dict(const DatasetInfo& info) {
   result["metadata"] = nb::bytes(info.metadata.data(), info.metadata.size());
   result["modified"] = info.modified;
   result["fields"] = fields;
+  result["cache_key"] = info.cache_key.empty() ? nb::none() : make_str(info.cache_key);
+  result["origin"] = nb::bytes(info.origin.data(), info.origin.size());
+  result["checkpoint"] = info.checkpoint;
   return result;
 }
 
@@ -94,9 +118,20 @@ void bind_stash(nb::module_& module) {
       .def(
           "info", [](StashHandle& self, nb::handle name) { return info_as_dict(with_name<&Stash::info>(self, name)); },
           "name"_a.none())
+      .def(
+          "progress",
+          [](StashHandle& self, nb::handle name) { return as_tuple(with_name<&Stash::progress>(self, name)); },
+          "name"_a.none())
+      .def("version_progress", version_progress)
       .def("contains", with_name<&Stash::contains>, "name"_a.none())
       .def("remove", with_name<&Stash::remove>, "name"_a.none())
       .def("disconnect", [](StashHandle& self) { without_gil([&] { self.stash->disconnect(); }); });
+  nb::class_<TurnHandle>(module, "Turn")
+      .def("__init__", take_turn)
+      .def("is_held", [](TurnHandle& self) { return self.turn->is_held(); })
+      .def("finish", [](TurnHandle& self) { without_gil([&] { self.turn->finish(); }); })
+      .def("release", [](TurnHandle& self) { self.turn->release(); });
+  module.def("process_age_ms", [] { return process_age().count(); });
 }
 
 }  // namespace tensorstash::python

@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "client/python/bindings.h"
+#include "client/python/flat_bytes.h"
 #include "client/python/indices.h"
 #include "client/python/rows.h"
 #include "codec/limits.h"
@@ -20,6 +21,10 @@ WriterOptions writer_options(nb::handle mode, nb::handle codec, bool filters, nb
   if (!metadata.is_none()) options.metadata = Utf8(metadata, "metadata").string();
   if (!length.is_none()) options.length = count_from(length, "length");
   return options;
+}
+
+nb::object list_of(const std::vector<uint64_t>& indices) {
+  return make_list(indices.size(), [&](size_t i) { return nb::cast(indices[i]); });
 }
 
 class WriterHandle {
@@ -51,17 +56,32 @@ class WriterHandle {
               [&](size_t row, Rows::Row element) { writer_->put(positions[row], element.schema, element.fields); });
   }
 
-  /// Calls a method that may wait.
-  template <auto method>
-  auto waiting() {
-    const std::lock_guard turn(turns_);
-    return without_gil([&] { return ((*writer_).*method)(); });
+  void append_flat(const nb::bytes& flat) {
+    store_flat(flat, [&](const auto& schema, auto fields) { writer_->append(schema->serialized(), fields); });
   }
 
-  nb::object missing() {
-    const std::vector<uint64_t> indices = waiting<&Writer::missing>();
-    return make_list(indices.size(), [&](size_t i) { return nb::cast(indices[i]); });
+  void put_flat(uint64_t index, const nb::bytes& flat) {
+    store_flat(flat, [&](const auto& schema, auto fields) { writer_->put(index, schema->serialized(), fields); });
   }
+
+  nb::tuple claim(nb::handle indices, uint32_t samples) {
+    const std::vector<uint64_t> positions = indices_from(indices, fixed_length());
+    const Claims claims = waiting<&Writer::claim>(std::span(positions), samples);
+    return nb::make_tuple(list_of(claims.mine), list_of(claims.awaited), list_of(claims.samples), claims.sealed,
+                          claims.all_claimed);
+  }
+
+  nb::dict opened() { return info_as_dict(writer_->opened()); }
+  bool is_open() { return waiting<&Writer::is_open>(); }
+
+  /// Calls a method that may wait.
+  template <auto method, typename... Args>
+  std::invoke_result_t<decltype(method), Writer&, Args...> waiting(Args... args) {
+    const std::lock_guard turn(turns_);
+    return without_gil([&] { return ((*writer_).*method)(args...); });
+  }
+
+  nb::object missing() { return list_of(waiting<&Writer::missing>()); }
 
   void abandon() {
     waiting<&Writer::abandon>();
@@ -99,6 +119,12 @@ class WriterHandle {
     for (size_t row = 0; row < rows.size(); ++row) store(row, rows[row]);
   }
 
+  void store_flat(const nb::bytes& flat, const FlatVisitor& store) {
+    const Bytes bytes = bytes_of(view_of_bytes(flat));
+    const std::lock_guard turn(turns_);
+    without_gil([&] { for_each_flat(bytes, store); });
+  }
+
   Native<Writer> writer_;
   std::optional<uint64_t> length_;
   Turns turns_;
@@ -107,9 +133,14 @@ class WriterHandle {
 };
 
 void open_writer(WriterHandle* self, StashHandle& stash, nb::handle name, nb::handle mode, nb::handle codec,
-                 bool filters, nb::handle metadata, nb::handle length) {
-  new (self) WriterHandle(*stash.stash, Utf8(name, "a dataset's name").string(),
-                          writer_options(mode, codec, filters, metadata, length));
+                 bool filters, nb::handle metadata, nb::handle length, const char* cache_key, const char* version,
+                 const char* build_key, const char* origin) {
+  WriterOptions options = writer_options(mode, codec, filters, metadata, length);
+  options.cache_key = cache_key;
+  options.version = version;
+  options.build_key = build_key;
+  options.origin = origin;
+  new (self) WriterHandle(*stash.stash, Utf8(name, "a dataset's name").string(), options);
 }
 
 }  // namespace
@@ -117,7 +148,8 @@ void open_writer(WriterHandle* self, StashHandle& stash, nb::handle name, nb::ha
 void bind_writer(nb::module_& module) {
   nb::class_<WriterHandle>(module, "Writer")
       .def("__init__", open_writer, "stash"_a, "name"_a.none(), "mode"_a.none(), "codec"_a.none(), "filters"_a,
-           "metadata"_a.none(), "length"_a.none())
+           "metadata"_a.none(), "length"_a.none(), "cache_key"_a = "", "version"_a = "", "build_key"_a = "",
+           "origin"_a = "")
       .def("append", &WriterHandle::append, "element"_a.none(),
            "Checks and copies one element. If it is refused, nothing is stored and the writer stays usable.")
       .def("append_batch", &WriterHandle::append_batch, "batch"_a.none(),
@@ -130,7 +162,15 @@ void bind_writer(nb::module_& module) {
       .def("flush", &WriterHandle::waiting<&Writer::flush>, "Returns once all before it would survive power loss.")
       .def("close", &WriterHandle::waiting<&Writer::close>, "Flushes, seals and closes.")
       .def("abandon", &WriterHandle::abandon, "Closes without sealing, so that mode=\"resume\" can go on.")
-      .def("__len__", &WriterHandle::waiting<&Writer::size>);
+      .def("__len__", &WriterHandle::waiting<&Writer::size>)
+      .def("_append_flat", &WriterHandle::append_flat)
+      .def("_put_flat", &WriterHandle::put_flat)
+      .def("_claim", &WriterHandle::claim)
+      .def("_push", &WriterHandle::waiting<&Writer::push>)
+      .def("_checkpoint", &WriterHandle::waiting<&Writer::checkpoint, uint64_t>)
+      .def("_opened", &WriterHandle::opened)
+      .def("_is_open", &WriterHandle::is_open);
+  bind_flat_bytes(module);
 }
 
 }  // namespace tensorstash::python

@@ -21,12 +21,19 @@ void describe(const Version& version, bool in_full, wire::Version& out) {
   out.set_segments(static_cast<uint64_t>(manifest->segments_size()));
   out.set_codec(manifest->codec());
   out.set_modified(manifest->modified());
+  out.set_cache_key(manifest->cache_key());
+  out.set_checkpoint(manifest->checkpoint());
   if (!in_full) return;
+  out.set_origin(manifest->origin());
   out.set_metadata(manifest->metadata());
   out.set_summary(manifest->summary());
 }
 
 [[noreturn]] void fail_incomplete(const Manifest& manifest) {
+  if (!manifest.cache_key().empty()) {
+    fail(Code::incomplete, "cache {} has {} elements so far; it is sealed once all have been read through it",
+         quote(manifest.name()), manifest.length());
+  }
   fail(Code::incomplete,
        R"({} has {} elements so far and is not sealed; close its writer, or finish it with mode="resume")",
        quote(manifest.name()), manifest.length());
@@ -76,6 +83,44 @@ wire::Reply error_reply(const std::exception_ptr& failure) {
   return reply;
 }
 
+wire::Reply writer_opened(const Store::Writer& writer) {
+  wire::Reply reply;
+  reply.set_length(writer.first_index());
+  describe(writer.version(), false, *reply.add_versions());
+  return reply;
+}
+
+wire::Reply writer_reply(Store& store, Store::Writer& writer, const wire::Request& request) {
+  wire::Reply reply;
+  switch (request.kind_case()) {
+    case wire::Request::kFlush:
+      store.flush(writer);
+      break;
+    case wire::Request::kCheckpoint:
+      store.flush(writer, request.checkpoint());
+      break;
+    case wire::Request::kClose:
+      store.close(writer);
+      break;
+    case wire::Request::kAbandon:
+      store.abandon(writer);
+      break;
+    case wire::Request::kMissing:
+      for (const uint64_t number : store.missing_runs(writer)) reply.add_runs(number);
+      break;
+    case wire::Request::kClaim:
+      store.claim(writer, request.claim(), reply);
+      break;
+    default:
+      fail(Code::invalid_argument, "the request is out of place on a writer's connection");
+  }
+  return reply;
+}
+
+Requests::~Requests() {
+  if (took_turns_) context_.store.turns().release(this);
+}
+
 Response Requests::answer(const wire::Request& request) {
   Registry& registry = context_.store.registry();
   Response response;
@@ -88,7 +133,7 @@ Response Requests::answer(const wire::Request& request) {
       for (const auto& version : registry.all()) describe(*version, false, *reply.add_versions());
       break;
     case wire::Request::kInfo: {
-      const auto [sealed, filling] = registry.find(request.info());
+      const auto [sealed, filling] = registry.find_named(request.info());
       if (!sealed && !filling) registry.fail_missing(request.info());
       describe(sealed ? *sealed : *filling, true, *reply.add_versions());
       break;
@@ -104,6 +149,13 @@ Response Requests::answer(const wire::Request& request) {
       for (const std::string& problem : sealed_version(request.check_files())->check_files())
         reply.add_problems(problem);
       break;
+    case wire::Request::kProgress:
+      progress(request.progress(), reply);
+      break;
+    case wire::Request::kTurn:
+      took_turns_ = true;
+      reply.add_states(context_.store.turns().answer(this, request.turn()));
+      break;
     case wire::Request::KIND_NOT_SET:
       fail(Code::unimplemented, "this daemon (version {}) does not know the request; upgrade it", TENSORSTASH_VERSION);
     default:
@@ -113,8 +165,7 @@ Response Requests::answer(const wire::Request& request) {
 }
 
 std::shared_ptr<MappedVersion> Requests::lease(const std::string& id, bool repair) {
-  if (const auto found = leases_.find(id); found != leases_.end() && !repair) return found->second;
-  auto mapped = sealed_version(id)->mapped(repair);
+  auto mapped = context_.store.registry().version(id)->mapped(repair);
   return leases_[id] = std::move(mapped);
 }
 
@@ -140,8 +191,8 @@ Response Requests::open(const wire::Request::Open& request) {
   const Registry& registry = context_.store.registry();
   if (request.pass_file()) check_can_pass_descriptors();
   while (true) {
-    const auto [sealed, filling] = request.version().empty() ? registry.find(request.name())
-                                                             : Registry::Versions{sealed_version(request.version())};
+    const auto [sealed, filling] = request.version().empty() ? registry.find_named(request.name())
+                                                             : Registry::Versions{registry.version(request.version())};
     if (!sealed && filling) fail_incomplete(*filling->manifest());
     if (!sealed) registry.fail_missing(request.name());
     try {
@@ -154,7 +205,7 @@ Response Requests::open(const wire::Request::Open& request) {
       describe(*sealed, true, *response.reply.add_versions());
       return response;
     } catch (const Error&) {
-      const bool replaced_meanwhile = request.version().empty() && registry.find(request.name()).sealed != sealed;
+      const bool replaced_meanwhile = request.version().empty() && registry.find_named(request.name()).sealed != sealed;
       if (!replaced_meanwhile) throw;
     }
   }
@@ -162,7 +213,7 @@ Response Requests::open(const wire::Request::Open& request) {
 
 Response Requests::open_segment(const wire::Request::OpenSegment& request) const {
   if (request.pass_file()) check_can_pass_descriptors();
-  OpenedSegment opened = sealed_version(request.version())->open_segment(request.segment());
+  OpenedSegment opened = context_.store.registry().version(request.version())->open_segment(request.segment());
   Response response;
   if (!opened.file) return response;
   wire::Reply::Segment& segment = *response.reply.mutable_segment();
@@ -171,6 +222,15 @@ Response Requests::open_segment(const wire::Request::OpenSegment& request) const
   segment.set_definitions(std::move(opened.definitions));
   if (request.pass_file()) response.descriptor = std::move(opened.file);
   return response;
+}
+
+void Requests::progress(const wire::Request::Progress& request, wire::Reply& reply) const {
+  const auto [version, writing] = context_.store.progress(request);
+  reply.set_writing(writing);
+  describe(*version, false, *reply.add_versions());
+  for (const bool stored : version->stored({request.indices().data(), static_cast<size_t>(request.indices_size())})) {
+    reply.add_states(stored ? wire::Reply::DONE : wire::Reply::PENDING);
+  }
 }
 
 std::shared_ptr<Version> Requests::sealed_version(const std::string& id) const {

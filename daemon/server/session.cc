@@ -164,15 +164,14 @@ Task<> Session::serve_writer(const wire::Request::OpenWriter& request) {
     auto writer = context_.store.open_writer(request, [this] { return socket_.peer_has_hung_up(); });
     ingest_ = std::make_shared<Ingest>(context_, std::move(writer), request, waker());
   });
-  wire::Reply opened;
-  opened.set_length(ingest_->writer().first_index());
+  wire::Reply opened = writer_opened(ingest_->writer());
   co_await send(std::move(opened), std::move(pipe_memory));
 
   for (bool open = true; open;) {
     const FrameHeader header = co_await socket_.read_header(limits::frame_bytes);
     if (header.type == FrameType::control) {
       const wire::Request next = co_await read_request(header);
-      open = co_await answer_writer(next.kind_case());
+      open = co_await answer_writer(next);
     } else {
       co_await read_elements(header);
       // With the share still held, which bounds the frames that wait beyond limits::in_flight_bytes.
@@ -184,30 +183,14 @@ Task<> Session::serve_writer(const wire::Request::OpenWriter& request) {
 }
 
 /// Returns whether the writer is still open.
-Task<bool> Session::answer_writer(wire::Request::KindCase kind) {
+Task<bool> Session::answer_writer(const wire::Request& request) {
   while (!ingest_->is_idle()) co_await sleep();
   ingest_->check();
-  if (kind != wire::Request::kAbandon) ingest_->check_between_elements();
+  if (!request.has_abandon()) ingest_->check_between_elements();
   wire::Reply reply;
-  co_await run_on(context_.disk, [&] {
-    Store& store = context_.store;
-    Store::Writer& writer = ingest_->writer();
-    switch (kind) {
-      case wire::Request::kFlush:
-        return store.flush(writer);
-      case wire::Request::kClose:
-        return store.close(writer);
-      case wire::Request::kAbandon:
-        return store.abandon(writer);
-      case wire::Request::kMissing:
-        for (const uint64_t number : store.missing_runs(writer)) reply.add_runs(number);
-        return;
-      default:
-        fail(Code::invalid_argument, "the request is out of place on a writer's connection");
-    }
-  });
+  co_await run_on(context_.disk, [&] { reply = writer_reply(context_.store, ingest_->writer(), request); });
   co_await send(std::move(reply));
-  co_return kind == wire::Request::kFlush || kind == wire::Request::kMissing;
+  co_return !request.has_close() && !request.has_abandon();
 }
 
 Task<> Session::drop_writer() {

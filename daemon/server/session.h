@@ -34,7 +34,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Task<> answer(const wire::Request& request);
   Task<> send_records(const wire::Request::Read& request);
   Task<> serve_writer(const wire::Request::OpenWriter& request);
-  Task<bool> answer_writer(wire::Request::KindCase kind);
+  Task<bool> answer_writer(const wire::Request& request);
   Task<> drop_writer();
   Task<> send(wire::Reply reply, Fd descriptor = {});
 

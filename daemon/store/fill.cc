@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "codec/fail.h"
+#include "daemon/store/ids.h"
 
 namespace tensorstash::daemon {
 
@@ -25,6 +26,31 @@ bool Fill::is_complete() const {
 
 std::vector<uint64_t> Fill::missing_runs() const { return present_.gaps(manifest_.expected_length()); }
 
+bool Fill::claim(WriterId writer, const wire::Request::Claim& request, wire::Reply& reply) {
+  drop_claims(writer);
+  bool needs_commit = false;
+  for (const uint64_t index : request.indices()) {
+    if (present_.contains(index)) {
+      reply.add_states(wire::Reply::DONE);
+      needs_commit = needs_commit || uncommitted_.contains(index);
+    } else {
+      reply.add_states(claims_.try_emplace(index, writer).second ? wire::Reply::YOURS : wire::Reply::PENDING);
+    }
+  }
+  // One from each of as many equal parts.
+  const uint64_t samples = std::min<uint64_t>(request.samples(), present_.size());
+  for (uint64_t part = 0; part < samples; ++part) {
+    const uint64_t first = present_.size() * part / samples;
+    reply.add_samples(present_.at(first + random_bits() % (present_.size() * (part + 1) / samples - first)));
+  }
+  reply.set_all_claimed(present_.size() + claims_.size() >= manifest_.expected_length());
+  return needs_commit || (samples > 0 && dirty_);
+}
+
+void Fill::drop_claims(WriterId writer) {
+  std::erase_if(claims_, [writer](const auto& claim) { return claim.second == writer; });
+}
+
 void Fill::append(WriterId writer, Frame& frame) {
   if (manifest_.has_expected_length() && !drop_duplicates(writer, frame)) return;
   segment_for(writer, frame.catalog)
@@ -33,6 +59,8 @@ void Fill::append(WriterId writer, Frame& frame) {
           [this](uint64_t index, IndexEntry entry) {
             index_.set(index, entry);
             if (manifest_.has_expected_length()) present_.insert(index);
+            if (!manifest_.cache_key().empty()) uncommitted_.insert(index);
+            claims_.erase(index);
             manifest_.set_length(manifest_.length() + 1);
             dirty_ = true;
           },
@@ -93,6 +121,7 @@ void Fill::commit() {
   manifest_.set_raw_bytes(summary_.total_raw_bytes());
   manifest_.set_modified(std::time(nullptr));
   version_->save(manifest_);
+  uncommitted_ = {};
   dirty_ = false;
 }
 

@@ -2,8 +2,10 @@
 
 #include <map>
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
+#include "codec/protocol.pb.h"
 #include "daemon/store/index_file.h"
 #include "daemon/store/index_set.h"
 #include "daemon/store/segment_writer.h"
@@ -37,6 +39,10 @@ class Fill {
   /// Pairs of a first index and a count.
   std::vector<uint64_t> missing_runs() const;
 
+  /// Answers a cache's writer. Returns whether the answer names elements that are not durable until the next commit.
+  bool claim(WriterId writer, const wire::Request::Claim& request, wire::Reply& reply);
+  void drop_claims(WriterId writer);
+
   void append(WriterId writer, Frame& frame);
   /// Closes the writer's segment.
   void leave(WriterId writer);
@@ -54,6 +60,9 @@ class Fill {
   Summary summary_;
   /// For a fixed length only.
   IndexSet present_;
+  /// For a cache only.
+  IndexSet uncommitted_;
+  std::unordered_map<uint64_t, WriterId> claims_;
   IndexWriter index_;
   std::map<WriterId, SegmentWriter> segments_;
   bool dirty_ = false;

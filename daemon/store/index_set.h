@@ -40,6 +40,15 @@ class IndexSet {
     return runs;
   }
 
+  /// The index that has `rank` smaller ones in the set. `rank` must be less than the size.
+  uint64_t at(uint64_t rank) const {
+    auto block = blocks_.begin();
+    for (; rank >= block->second.count(); ++block) rank -= block->second.count();
+    for (size_t i = 0;; ++i) {
+      if (block->second[i] && rank-- == 0) return block->first * block_size + i;
+    }
+  }
+
  private:
   static constexpr size_t block_size = 4096;
 

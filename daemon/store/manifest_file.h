@@ -29,6 +29,13 @@ inline uint64_t index_length(const Manifest& manifest) {
   return manifest.has_expected_length() ? manifest.expected_length() : manifest.length();
 }
 
+/// What a sealed and a filling version are kept under: the name, and for a cache its key too. Those of one name sort
+/// together, since names hold no control characters.
+inline std::string place_of(const std::string& name, const std::string& cache_key) {
+  return cache_key.empty() ? name : name + '\0' + cache_key;
+}
+inline std::string place_of(const Manifest& manifest) { return place_of(manifest.name(), manifest.cache_key()); }
+
 inline bool is_closed(const Manifest::Segment& segment) { return segment.size() != 0; }
 
 }  // namespace tensorstash::daemon

@@ -64,7 +64,7 @@ void Registry::load(const Path& path) {
 void Registry::adopt(const std::shared_ptr<Version>& version) {
   attempt([&] { version->trim(); });
   const auto manifest = version->manifest();
-  Versions& versions = by_name_[manifest->name()];
+  Versions& versions = by_place_[place_of(*manifest)];
   std::vector<std::shared_ptr<Version>> superseded = {std::exchange(versions.filling, nullptr)};
   superseded.push_back(std::exchange(manifest->sealed() ? versions.sealed : versions.filling, version));
   for (const auto& older : superseded) {
@@ -72,10 +72,26 @@ void Registry::adopt(const std::shared_ptr<Version>& version) {
   }
 }
 
-Registry::Versions Registry::find(const std::string& name) const {
+Registry::Versions Registry::find(const std::string& place) const {
   const std::lock_guard lock(mutex_);
-  const auto found = by_name_.find(name);
-  return found == by_name_.end() ? Versions() : found->second;
+  const auto found = by_place_.find(place);
+  return found == by_place_.end() ? Versions() : found->second;
+}
+
+std::vector<std::shared_ptr<Version>> Registry::caches(const std::string& name) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<Version>> found;
+  for (auto at = by_place_.upper_bound(name); at != by_place_.end() && at->first.starts_with(name + '\0'); ++at) {
+    found.push_back(at->second.sealed ? at->second.sealed : at->second.filling);
+  }
+  return found;
+}
+
+Registry::Versions Registry::find_named(const std::string& name) const {
+  const std::vector<std::shared_ptr<Version>> keyed = caches(name);
+  const auto last = std::max_element(keyed.begin(), keyed.end(),
+                                     [](const auto& a, const auto& b) { return a->last_used() < b->last_used(); });
+  return find(last == keyed.end() ? name : place_of(*(*last)->manifest()));
 }
 
 std::shared_ptr<Version> Registry::version(const std::string& id) const {
@@ -90,7 +106,7 @@ std::shared_ptr<Version> Registry::version(const std::string& id) const {
 std::vector<std::shared_ptr<Version>> Registry::all() const {
   const std::lock_guard lock(mutex_);
   std::vector<std::shared_ptr<Version>> all;
-  for (const auto& [name, versions] : by_name_) {
+  for (const auto& [name, versions] : by_place_) {
     if (versions.sealed) all.push_back(versions.sealed);
     if (versions.filling) all.push_back(versions.filling);
   }
@@ -122,7 +138,7 @@ std::shared_ptr<Version> Registry::start(Manifest manifest, const Version* base)
   }
   const std::lock_guard lock(mutex_);
   by_id_.emplace(version->id(), version);
-  by_name_[version->manifest()->name()].filling = version;
+  by_place_[place_of(*version->manifest())].filling = version;
   return version;
 }
 
@@ -130,7 +146,7 @@ void Registry::promote(const std::shared_ptr<Version>& version) {
   std::shared_ptr<Version> older;
   {
     const std::lock_guard lock(mutex_);
-    older = std::exchange(by_name_[version->manifest()->name()], {version, nullptr}).sealed;
+    older = std::exchange(by_place_[place_of(*version->manifest())], {version, nullptr}).sealed;
   }
   // The new version is durable and outranks the old one, so the writer has succeeded whatever happens here.
   if (older) discard(older);
@@ -156,11 +172,11 @@ void Registry::discard(const std::shared_ptr<Version>& version) {
   {
     const std::lock_guard lock(mutex_);
     leaving_.push_back(version);
-    if (const auto found = by_name_.find(version->manifest()->name()); found != by_name_.end()) {
+    if (const auto found = by_place_.find(place_of(*version->manifest())); found != by_place_.end()) {
       Versions& versions = found->second;
       if (versions.sealed == version) versions.sealed.reset();
       if (versions.filling == version) versions.filling.reset();
-      if (!versions.sealed && !versions.filling) by_name_.erase(found);
+      if (!versions.sealed && !versions.filling) by_place_.erase(found);
     }
   }
   try_remove(version);

@@ -22,7 +22,12 @@ class Registry {
   /// Loads the versions in `folder`, and finishes or undoes whatever a crash interrupted.
   Registry(Disk& disk, Path folder);
 
-  Versions find(const std::string& name) const;
+  /// Takes what `place_of` gives, which for a kept dataset is its name.
+  Versions find(const std::string& place) const;
+  /// The versions of every cache with this name.
+  std::vector<std::shared_ptr<Version>> caches(const std::string& name) const;
+  /// What a bare name means to a reader: the kept dataset, or else the cache that was opened last.
+  Versions find_named(const std::string& name) const;
   /// Retired versions too, while they last. Throws NotFound.
   std::shared_ptr<Version> version(const std::string& id) const;
   /// In order of name.
@@ -60,7 +65,7 @@ class Registry {
   std::vector<std::string> unreadable_;
 
   mutable std::mutex mutex_;
-  std::map<std::string, Versions> by_name_;
+  std::map<std::string, Versions> by_place_;
   std::map<std::string, std::shared_ptr<Version>> by_id_;
   /// Versions that have no name any more, but still have files. The disk may yet have to retire them.
   std::vector<std::shared_ptr<Version>> leaving_;

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "codec/fail.h"
-#include "codec/names.h"
 #include "system/address.h"
 
 namespace tensorstash::daemon {
@@ -13,33 +12,17 @@ namespace {
 
 using Request = wire::Request::OpenWriter;
 
-void check_request(const Request& request) {
-  check_name(request.name());
-  check_metadata(request.metadata());
-  if (!Request::Mode_IsValid(request.mode()) || request.codec() > static_cast<uint8_t>(Codec::zstd)) {
-    fail(Code::invalid_argument, "the writer's mode or codec is unknown to this daemon");
-  }
-  if (request.length() > limits::elements) {
-    fail(Code::out_of_range, "a length of {} is over the limit of {} elements", request.length(), limits::elements);
-  }
-  if (request.has_length() && request.mode() == Request::EXTEND) {
-    fail(Code::invalid_argument, R"(mode="extend" appends, so it takes no length)");
-  }
-}
+constexpr uint32_t samples_max = 64;
+/// How long followers wait for another rank, after all the writers of a fill with a length have closed.
+constexpr std::chrono::seconds late_rank_time{30};
 
-bool lengths_agree(const Manifest& manifest, const Request& request) {
-  return manifest.has_expected_length() == request.has_length() && manifest.expected_length() == request.length();
-}
-
-void check_resumable(const Manifest& manifest, const Request& request) {
-  if (lengths_agree(manifest, request)) return;
-  fail(Code::invalid_argument, "{} was started with {}, and must be resumed in the same way", quote(manifest.name()),
-       manifest.has_expected_length() ? fmt::format("length={}", manifest.expected_length()) : "no length");
-}
+/// A build's elements count only up to its last checkpoint.
+bool is_build(Fill& fill) { return !fill.manifest().build_key().empty(); }
 
 /// Whether a fill that extends `sealed` has changed nothing.
 bool adds_nothing(const Manifest& fill, const Manifest& sealed) {
   return fill.length() == sealed.length() && fill.metadata() == sealed.metadata() &&
+         (fill.build_key().empty() || fill.build_key() == sealed.build_key()) &&
          std::equal(fill.segments().begin(), fill.segments().end(), sealed.segments().begin(), sealed.segments().end(),
                     [](const auto& a, const auto& b) { return a.id() == b.id(); });
 }
@@ -48,12 +31,14 @@ bool adds_nothing(const Manifest& fill, const Manifest& sealed) {
 
 Store::Store(Disk& disk, const Path& folder) : disk_(disk), registry_(disk, folder / versions_folder_name) {}
 
-std::shared_ptr<Store::Slot> Store::slot_for(const std::string& name) {
+std::shared_ptr<Store::Slot> Store::slot_for(const std::string& name, const std::string& cache_key) {
+  const std::string place = place_of(name, cache_key);
   const std::lock_guard lock(mutex_);
-  std::shared_ptr<Slot> slot = slots_[name].lock();
+  std::shared_ptr<Slot> slot = slots_[place].lock();
   if (!slot) {
-    slots_[name] = slot = std::make_shared<Slot>();
+    slots_[place] = slot = std::make_shared<Slot>();
     slot->name = name;
+    slot->place = place;
   }
   return slot;
 }
@@ -62,83 +47,34 @@ std::shared_ptr<Store::Writer> Store::open_writer(const Request& request, std::f
   check_request(request);
   registry_.settle();
   auto writer = std::make_shared<Writer>();
-  writer->slot_ = slot_for(request.name());
+  writer->slot_ = slot_for(request.name(), request.cache_key());
   writer->id_ = ++last_writer_;
   writer->has_hung_up_ = std::move(has_hung_up);
   Slot& slot = *writer->slot_;
-  const std::lock_guard lock(slot.mutex);
+  const std::shared_ptr<Slot> named = slot_for(request.name());
+  const std::lock_guard name_lock(named->mutex);
+  std::unique_lock key_lock(slot.mutex, std::defer_lock);
+  if (named.get() != &slot) key_lock.lock();
 
-  const std::shared_ptr<Version> version = choose_version(slot, request);
+  const std::shared_ptr<Version> version = writer->version_ = choose_version(slot, request);
+  if (!request.cache_key().empty() && (request.version().empty() || request.mode() == Request::REPLACE)) {
+    version->mark_used();
+  }
   writer->first_index_ = version->manifest()->length();
   if (version->manifest()->sealed()) return writer;
   guarded(slot, [&] {
     if (!slot.fill) slot.fill = std::make_unique<Fill>(disk_, version);
     slot.fill->manifest().set_codec(request.codec());
+    slot.fill->manifest().set_build_key(request.build_key());
     if (request.has_metadata()) slot.fill->manifest().set_metadata(request.metadata());
     // A resumed writer is told the length, so that must be durable, even if the last save failed.
     if (request.mode() == Request::RESUME) slot.fill->commit();
   });
+  if (request.cache_key().empty()) version->attendance().processes.insert(request.process());
+  ++version->attendance().unclosed;
   writer->attached_ = true;
   slot.writers.push_back(writer);
   return writer;
-}
-
-std::shared_ptr<Version> Store::choose_version(Slot& slot, const Request& request) {
-  const std::string name = quote(slot.name);
-  const Request::Mode mode = request.mode();
-  const bool live =
-      std::any_of(slot.writers.begin(), slot.writers.end(), [](const auto& writer) { return !writer->has_hung_up_(); });
-  const bool shares = request.has_length() && slot.fill && lengths_agree(slot.fill->manifest(), request);
-  if (!shares && (!live || mode == Request::RESUME)) {
-    if (slot.fill && mode == Request::RESUME) check_resumable(slot.fill->manifest(), request);
-    take_over(slot, Error(Code::unavailable, fmt::format("another writer has taken over {}", name)));
-  }
-
-  const auto [sealed, filling] = registry_.find(slot.name);
-  if (mode == Request::CREATE && sealed) {
-    fail(Code::already_exists, R"({} exists; write with mode="replace" to start again, or "extend" to add to it)",
-         name);
-  }
-  if (!filling) {
-    if (mode == Request::RESUME && sealed && request.has_length()) {
-      if (sealed->manifest()->length() == request.length()) return sealed;
-      fail(Code::already_exists, R"({} is sealed with {} elements, not {}; write with mode="replace" to start again)",
-           name, sealed->manifest()->length(), request.length());
-    }
-    return start_version(slot, request, mode == Request::EXTEND || mode == Request::RESUME);
-  }
-
-  const auto manifest = filling->manifest();
-  if (mode == Request::RESUME) {
-    check_resumable(*manifest, request);
-    return filling;
-  }
-  if (request.has_length() && lengths_agree(*manifest, request) && (live || manifest->flushed())) return filling;
-  if (live) {
-    fail(Code::already_exists, R"({} has a live writer; close it first, or take over from it with mode="resume")",
-         name);
-  }
-  if (manifest->flushed() && mode != Request::REPLACE) {
-    fail(Code::already_exists,
-         R"({} is unfinished, with {} elements stored; write with mode="resume" to go on, or "replace" to start again)",
-         name, manifest->length());
-  }
-  return start_version(slot, request, mode == Request::EXTEND);
-}
-
-std::shared_ptr<Version> Store::start_version(Slot& slot, const Request& request, bool extend) {
-  end_fill(slot, std::make_exception_ptr(Error(Code::unavailable, "another writer has started the dataset again")));
-  const auto [sealed, filling] = registry_.find(slot.name);
-  if (filling) registry_.retire(filling);
-  Manifest manifest = extend && sealed ? *sealed->manifest() : Manifest();
-  manifest.set_name(slot.name);
-  manifest.clear_sealed();
-  manifest.clear_flushed();
-  manifest.clear_expected_length();
-  manifest.set_codec(request.codec());
-  if (request.has_metadata()) manifest.set_metadata(request.metadata());
-  if (request.has_length()) manifest.set_expected_length(request.length());
-  return registry_.start(std::move(manifest), sealed.get());
 }
 
 template <typename Action>
@@ -147,12 +83,7 @@ void Store::guarded(Slot& slot, Action action) {
     action();
   } catch (const std::exception& error) {
     spdlog::error("writing {} failed: {}", quote(slot.name), error.what());
-    end_fill(slot, std::current_exception());
-    try {
-      if (const auto filling = registry_.find(slot.name).filling) filling->trim();
-    } catch (const std::exception& again) {
-      spdlog::warn("{}", again.what());
-    }
+    fall_back(slot, std::current_exception());
     throw;
   }
 }
@@ -169,8 +100,12 @@ void Store::append(Writer& writer, Frame& frame) {
   with_fill(writer, [&](Slot& slot) { slot.fill->append(writer.id_, frame); });
 }
 
-void Store::flush(Writer& writer) {
+void Store::flush(Writer& writer, std::optional<uint64_t> checkpoint) {
+  if (!checkpoint && !writer.version_->manifest()->build_key().empty()) {
+    fail(Code::invalid_argument, "a build is flushed with a checkpoint");
+  }
   with_fill(writer, [&](Slot& slot) {
+    if (checkpoint) slot.fill->manifest().set_checkpoint(*checkpoint);
     slot.fill->manifest().set_flushed(slot.fill->manifest().length() > 0);
     commit(slot);
   });
@@ -182,6 +117,8 @@ void Store::close(Writer& writer) {
     manifest.set_flushed(manifest.length() > 0);
     if (manifest.has_expected_length()) {
       leave(slot, writer);
+      --writer.version_->attendance().unclosed;
+      writer.version_->attendance().last_close = std::chrono::steady_clock::now();
     } else {
       seal(slot);
     }
@@ -200,6 +137,44 @@ std::vector<uint64_t> Store::missing_runs(Writer& writer) {
   return runs;
 }
 
+void Store::claim(Writer& writer, const wire::Request::Claim& request, wire::Reply& reply) {
+  const auto manifest = writer.version_->manifest();
+  const auto is_inside = [&](uint64_t index) { return index < manifest->expected_length(); };
+  if (manifest->cache_key().empty() || !manifest->has_expected_length() || request.samples() > samples_max ||
+      !std::all_of(request.indices().begin(), request.indices().end(), is_inside)) {
+    fail(Code::invalid_argument, "a claim is for indices within a cache's length, and at most {} samples", samples_max);
+  }
+  with_fill(writer, [&](Slot& slot) {
+    if (slot.fill->claim(writer.id_, request, reply) || slot.fill->is_complete()) commit(slot);
+  });
+  reply.set_sealed(writer.version_->manifest()->sealed());
+}
+
+Store::Progress Store::progress(const wire::Request::Progress& request) {
+  std::shared_ptr<Version> version;
+  if (request.version().empty()) {
+    const auto [sealed, filling] = registry_.find_named(request.name());
+    if (!sealed && !filling) registry_.fail_missing(request.name());
+    version = filling ? filling : sealed;
+  } else {
+    version = registry_.version(request.version());
+  }
+  const std::shared_ptr<Slot> slot = slot_for(version->manifest()->name(), version->manifest()->cache_key());
+  const std::lock_guard lock(slot->mutex);
+  if (version->manifest()->sealed()) return {version};
+  const auto [sealed, filling] = registry_.find(slot->place);
+  if (version != filling) {
+    if (sealed && adds_nothing(*version->manifest(), *sealed->manifest())) return {sealed};
+    fail(Code::not_found, "{} was deleted or started again before it was sealed", quote(slot->name));
+  }
+  const Attendance& attendance = version->attendance();
+  const bool writing =
+      !slot->writers.empty() ||
+      (attendance.all_closed() && std::chrono::steady_clock::now() < attendance.last_close + late_rank_time);
+  if (request.version().empty() && sealed && !writing) return {sealed};
+  return {version, writing};
+}
+
 void Store::commit(Slot& slot) {
   if (slot.fill->is_complete()) return seal(slot);
   slot.fill->commit();
@@ -207,7 +182,7 @@ void Store::commit(Slot& slot) {
 
 void Store::seal(Slot& slot) {
   const std::shared_ptr<Version> version = slot.fill->version();
-  const std::shared_ptr<Version> sealed = registry_.find(slot.name).sealed;
+  const std::shared_ptr<Version> sealed = registry_.find(slot.place).sealed;
   if (sealed && adds_nothing(slot.fill->manifest(), *sealed->manifest())) {
     // Keeping the version's id keeps its handles and saved loader states valid.
     registry_.retire(version);
@@ -220,6 +195,8 @@ void Store::seal(Slot& slot) {
 }
 
 void Store::leave(Slot& slot, Writer& writer) {
+  if (is_build(*slot.fill)) return fall_back(slot, nullptr);
+  slot.fill->drop_claims(writer.id_);
   slot.fill->leave(writer.id_);
   commit(slot);
   writer.attached_ = false;
@@ -227,11 +204,28 @@ void Store::leave(Slot& slot, Writer& writer) {
   if (slot.writers.empty()) slot.fill.reset();
 }
 
-void Store::take_over(Slot& slot, const Error& reason) {
+void Store::take_over(Slot& slot) {
+  const Error reason(Code::unavailable, fmt::format("another writer has taken over {}", quote(slot.name)));
   for (const std::shared_ptr<Writer>& writer : std::vector(slot.writers)) {
     writer->shut_out_ = std::make_exception_ptr(reason);
     if (writer->attached_) guarded(slot, [&] { leave(slot, *writer); });
   }
+}
+
+void Store::fall_back(Slot& slot, const std::exception_ptr& reason) {
+  end_fill(slot, reason);
+  try {
+    if (const auto filling = registry_.find(slot.place).filling) filling->trim();
+  } catch (const std::exception& error) {
+    spdlog::warn("{}", error.what());
+  }
+}
+
+void Store::discard(Slot& slot, const char* why) {
+  end_fill(slot, std::make_exception_ptr(Error(Code::not_found, fmt::format("{} {}", quote(slot.name), why))));
+  const auto [sealed, filling] = registry_.find(slot.place);
+  if (filling) registry_.retire(filling);
+  if (sealed) registry_.retire(sealed);
 }
 
 void Store::end_fill(Slot& slot, const std::exception_ptr& reason) {
@@ -248,12 +242,15 @@ void Store::remove(const std::string& name) {
   const std::lock_guard lock(slot->mutex);
   registry_.settle();
   registry_.retire_leaving(name);
-  const auto [sealed, filling] = registry_.find(name);
+  const auto [sealed, filling] = registry_.find_named(name);
   if (!sealed && !filling) registry_.fail_missing(name);
-  end_fill(*slot,
-           std::make_exception_ptr(Error(Code::not_found, quote(name) + " was deleted while it was being written")));
-  if (filling) registry_.retire(filling);
-  if (sealed) registry_.retire(sealed);
+  const char* const why = "was deleted while it was being written";
+  discard(*slot, why);
+  for (const std::shared_ptr<Version>& cache : registry_.caches(name)) {
+    const std::shared_ptr<Slot> keyed = slot_for(name, cache->manifest()->cache_key());
+    const std::lock_guard key_lock(keyed->mutex);
+    discard(*keyed, why);
+  }
   spdlog::info("deleted {}", quote(name));
 }
 
@@ -262,13 +259,13 @@ void Store::sync() {
   {
     const std::lock_guard lock(mutex_);
     std::erase_if(slots_, [](const auto& entry) { return entry.second.expired(); });
-    for (const auto& [name, slot] : slots_) slots.push_back(slot.lock());
+    for (const auto& [place, slot] : slots_) slots.push_back(slot.lock());
   }
   for (const std::shared_ptr<Slot>& slot : slots) {
     if (!slot) continue;
     const std::lock_guard lock(slot->mutex);
     try {
-      if (slot->fill && slot->fill->is_dirty()) guarded(*slot, [&] { commit(*slot); });
+      if (slot->fill && slot->fill->is_dirty() && !is_build(*slot->fill)) guarded(*slot, [&] { commit(*slot); });
     } catch (const std::exception&) {
       continue;  // It has been logged, and the writers will be told.
     }

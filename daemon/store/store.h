@@ -9,6 +9,7 @@
 #include "codec/protocol.pb.h"
 #include "daemon/store/fill.h"
 #include "daemon/store/registry.h"
+#include "daemon/store/turns.h"
 
 namespace tensorstash::daemon {
 
@@ -23,10 +24,12 @@ class Store {
    public:
     /// How many elements were there when it opened.
     uint64_t first_index() const { return first_index_; }
+    const Version& version() const { return *version_; }
 
    private:
     friend class Store;
     std::shared_ptr<Slot> slot_;
+    std::shared_ptr<Version> version_;
     Fill::WriterId id_ = 0;
     uint64_t first_index_ = 0;
     std::function<bool()> has_hung_up_;
@@ -40,33 +43,55 @@ class Store {
   Store(Disk& disk, const Path& folder);
 
   Registry& registry() { return registry_; }
+  Turns& turns() { return turns_; }
 
   /// `has_hung_up` lets a new writer take over at once from one that died, whose last frames are still being read.
   std::shared_ptr<Writer> open_writer(const wire::Request::OpenWriter& request, std::function<bool()> has_hung_up);
   /// If one of these fails on the disk, the version falls back to its last commit and all its writers are shut out.
   void append(Writer& writer, Frame& frame);
-  void flush(Writer& writer);
+  void flush(Writer& writer, std::optional<uint64_t> checkpoint = {});
   void close(Writer& writer);
   void abandon(Writer& writer);
   std::vector<uint64_t> missing_runs(Writer& writer);
+  void claim(Writer& writer, const wire::Request::Claim& request, wire::Reply& reply);
 
+  struct Progress {
+    std::shared_ptr<Version> version;
+    /// If not, nothing is added after this call unless a new writer opens.
+    bool writing = false;
+  };
+  /// Throws NotFound for a version that was deleted or replaced before it was sealed.
+  Progress progress(const wire::Request::Progress& request);
+
+  /// Removes the kept dataset, or else every cache, of that name.
   void remove(const std::string& name);
   /// Commits whatever writers have appended.
   void sync();
 
  private:
-  /// What is going on under one name. It exists while anyone holds it.
+  /// What is going on under one name, or one name and cache key. It exists while anyone holds it.
+  /// A name's own slot is locked before those of its caches.
   struct Slot {
+    bool has_live_writer() const;
+
     std::string name;
+    std::string place;
     std::mutex mutex;
     /// Set while there are writers.
     std::unique_ptr<Fill> fill;
     std::vector<std::shared_ptr<Writer>> writers;
   };
 
-  std::shared_ptr<Slot> slot_for(const std::string& name);
+  std::shared_ptr<Slot> slot_for(const std::string& name, const std::string& cache_key = {});
+
+  // In admission.cc. They give the version that a new writer is to fill, or a sealed one if there is nothing to do.
+  static void check_request(const wire::Request::OpenWriter& request);
   std::shared_ptr<Version> choose_version(Slot& slot, const wire::Request::OpenWriter& request);
+  std::shared_ptr<Version> choose_plain(Slot& slot, const wire::Request::OpenWriter& request);
+  std::shared_ptr<Version> choose_cache(Slot& slot, const wire::Request::OpenWriter& request);
+  std::shared_ptr<Version> choose_build(Slot& slot, const wire::Request::OpenWriter& request);
   std::shared_ptr<Version> start_version(Slot& slot, const wire::Request::OpenWriter& request, bool extend);
+
   template <typename Action>
   void with_fill(Writer& writer, Action action);
   template <typename Action>
@@ -74,11 +99,15 @@ class Store {
   void commit(Slot& slot);
   void seal(Slot& slot);
   void leave(Slot& slot, Writer& writer);
-  void take_over(Slot& slot, const Error& reason);
+  void take_over(Slot& slot);
+  void fall_back(Slot& slot, const std::exception_ptr& reason);
+  /// Retires both versions, and shuts out their writers.
+  void discard(Slot& slot, const char* why);
   static void end_fill(Slot& slot, const std::exception_ptr& reason);
 
   Disk& disk_;
   Registry registry_;
+  Turns turns_;
 
   std::mutex mutex_;
   std::map<std::string, std::weak_ptr<Slot>> slots_;

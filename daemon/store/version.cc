@@ -17,7 +17,16 @@ Version::Version(Disk& disk, Path folder, Manifest manifest)
     : disk_(disk),
       id_(folder.stem()),
       folder_(std::move(folder)),
-      manifest_(std::make_shared<const Manifest>(std::move(manifest))) {}
+      manifest_(std::make_shared<const Manifest>(std::move(manifest))) {
+  std::error_code not_made_yet;
+  last_used_ = std::filesystem::last_write_time(folder_, not_made_yet);
+}
+
+void Version::mark_used() {
+  last_used_ = std::filesystem::file_time_type::clock::now();
+  std::error_code only_a_hint;
+  std::filesystem::last_write_time(folder(), last_used_, only_a_hint);
+}
 
 void Version::create(const Version* base) {
   const auto manifest = this->manifest();
@@ -93,14 +102,22 @@ void Version::trim() {
 
 File Version::prepare_index(const IndexVisitor& found) {
   const std::lock_guard lock(index_mutex_);
+  return reset_index(found);
+}
+
+File Version::reset_index(const IndexVisitor& found) {
   // Entries for elements that never became durable may be left over, so start from nothing.
+  index_prepared_ = false;
   disk_.truncate(disk_.open(folder() / index_file_name), 0);
-  return rebuild_index(*manifest(), found);
+  File index = rebuild_index(*manifest(), found);
+  index_prepared_ = true;
+  return index;
 }
 
 Fd Version::lease(bool repair) {
   const std::lock_guard lock(index_mutex_);
   const auto manifest = this->manifest();
+  if (!manifest->sealed() && !index_prepared_) reset_index({});
   if (manifest->sealed() && !index_is_sound(*manifest, repair)) {
     spdlog::warn("rebuilding the damaged index of {}", quote(manifest->name()));
     const File rebuilt = rebuild_index(*manifest, {});
@@ -152,16 +169,35 @@ OpenedSegment Version::open_segment(uint32_t position) const {
   return opened;
 }
 
+std::vector<bool> Version::stored(std::span<const uint64_t> indices) {
+  std::vector<bool> found;
+  if (indices.empty()) return found;
+  const auto manifest = this->manifest();
+  const Fd index = lease(false);
+  const std::lock_guard lock(index_mutex_);
+  for (const uint64_t element : indices) {
+    const std::string bits =
+        element < index_length(*manifest) ? index.read(element * sizeof(uint64_t), sizeof(uint64_t)) : "";
+    const IndexEntry entry(bits.size() == sizeof(uint64_t) ? load<uint64_t>(bytes_of(bits).data()) : 0);
+    const auto position = static_cast<int>(entry.segment());
+    found.push_back(entry.present() && position < manifest->segments_size() &&
+                    entry.head() < manifest->segments(position).records_end());
+  }
+  return found;
+}
+
 std::shared_ptr<MappedVersion> Version::mapped(bool repair) {
+  const uint64_t length = index_length(*manifest());
   if (!repair) {
     const std::lock_guard lock(mutex_);
-    if (auto shared = mapped_.lock()) return shared;
+    if (auto shared = mapped_.lock(); shared && mapped_length_ >= length) return shared;
   }
   auto fresh = std::make_shared<MappedVersion>(
-      lease(repair), index_length(*manifest()), disk_bytes(),
+      lease(repair), length, disk_bytes(),
       [self = shared_from_this()](uint32_t position) { return self->open_segment(position); });
   const std::lock_guard lock(mutex_);
   mapped_ = fresh;
+  mapped_length_ = length;
   return fresh;
 }
 

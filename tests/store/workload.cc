@@ -87,7 +87,7 @@ void Workload::random_step(std::mt19937_64& random) {
   if (writers_[name].empty()) {
     if (choice < 8) return resume(name);
     if (choice < 11 && !now.fill) return begin(name, now.sealed ? Request::EXTEND : Request::CREATE);
-    // The same length again would join the fill.
+    // The same length again would join a fill that has a live writer.
     const uint64_t length = now.fill && now.fill->length == 3 ? 4 : 3;
     return begin(name, Request::REPLACE, choice % 2 == 0 ? std::optional(length) : std::nullopt);
   }

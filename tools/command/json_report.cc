@@ -138,7 +138,8 @@ Json json_of(const DatasetInfo& dataset) {
           {"disk_bytes", dataset.disk_bytes},
           {"segments", dataset.segments},
           {"codec", name_of(dataset.codec)},
-          {"modified", dataset.modified}};
+          {"modified", dataset.modified},
+          {"cache_key", dataset.cache_key.empty() ? Json() : Json(dataset.cache_key)}};
 }
 
 Json json_of(const std::string& path, const Summary& field) {

@@ -12,7 +12,8 @@ namespace {
 Findings::Checked check(const Stash& stash, const DatasetInfo& listed) {
   Findings::Checked checked{.name = listed.name, .length = listed.length};
   try {
-    const Dataset dataset = stash.dataset(listed.name);
+    const Dataset dataset =
+        listed.cache_key.empty() ? stash.dataset(listed.name) : stash.dataset_version(listed.version);
     checked.length = dataset.size();
     Progress progress(listed.name, dataset.size());
     checked.verification = dataset.verify([&](uint64_t done) { progress.show(done); });

@@ -14,6 +14,7 @@ namespace {
 using BadElements = std::vector<Verification::BadElement>;
 
 constexpr size_t problems_shown_max = 10;
+constexpr size_t key_chars_shown = 8;
 
 std::string shown_time(std::time_t time) {
   std::tm local{};
@@ -27,7 +28,12 @@ std::string shown_ratio(uint64_t raw_bytes, uint64_t stored_bytes) {
   return fmt::format("{:.2f}x", static_cast<double>(raw_bytes) / static_cast<double>(stored_bytes));
 }
 
-std::string shown_state(const DatasetInfo& dataset) { return dataset.sealed ? "sealed" : "filling"; }
+std::string shown_state(const DatasetInfo& dataset) {
+  const std::string state = dataset.sealed ? "sealed" : "filling";
+  return dataset.cache_key.empty()
+             ? state
+             : fmt::format("{} cache {}", state, shown(dataset.cache_key.substr(0, key_chars_shown)));
+}
 
 std::string shown_length(const DatasetInfo& dataset) {
   if (dataset.sealed || !dataset.expected_length) return std::to_string(dataset.length);

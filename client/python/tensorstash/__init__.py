@@ -1,6 +1,7 @@
 """Store tensor datasets compressed, and read them back verified. Start with `serve` or `connect`."""
 
 from tensorstash._batching import Pad, pad
+from tensorstash._cache import Cache
 from tensorstash._core import __version__
 from tensorstash._dataset import Dataset, Verification
 from tensorstash._errors import (
@@ -16,6 +17,7 @@ from tensorstash._errors import (
     Unavailable,
     Unimplemented,
 )
+from tensorstash._follower import Follower
 from tensorstash._loader import Loader
 from tensorstash._stash import Stash, connect, serve
 from tensorstash._types import FieldList, register
@@ -25,10 +27,12 @@ from tensorstash._writer import Writer
 
 __all__ = [
     "AlreadyExists",
+    "Cache",
     "DataLoss",
     "Dataset",
     "Error",
     "FieldList",
+    "Follower",
     "Incomplete",
     "InvalidArgument",
     "Loader",

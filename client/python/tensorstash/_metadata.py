@@ -30,4 +30,6 @@ def decode(stored: bytes) -> Any:
 
 
 def decoded_in(info: dict[str, Any]) -> dict[str, Any]:
-    return info | {"metadata": decode(info["metadata"])}
+    """As users see it."""
+    shown = {name: value for name, value in info.items() if name not in ("origin", "checkpoint")}
+    return shown | {"metadata": decode(info["metadata"])}

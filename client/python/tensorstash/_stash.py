@@ -1,11 +1,14 @@
 """A client of one daemon."""
 
 import os
-from typing import Any, Literal
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, overload
 
 from tensorstash import _metadata
+from tensorstash._cache import Cache
 from tensorstash._connection import Connection
 from tensorstash._dataset import Dataset
+from tensorstash._follower import Follower
 from tensorstash._writer import Writer
 
 
@@ -39,9 +42,62 @@ class Stash:
         stored_metadata = None if metadata is None else _metadata.encode(metadata)
         return Writer(self._connection, name, mode, codec, bool(filters), stored_metadata, length)
 
-    def dataset(self, name: str) -> Dataset:
-        """Opens the sealed version. Raises Incomplete if the dataset is still filling, or else NotFound."""
-        return Dataset(self._connection, name)
+    @overload
+    def dataset(self, name: str, *, follow: Literal[False] = False) -> Dataset: ...
+    @overload
+    def dataset(self, name: str, *, follow: bool) -> Dataset | Follower: ...
+    def dataset(self, name: str, *, follow: bool = False) -> Dataset | Follower:
+        """Opens the sealed version. Raises Incomplete if the dataset is still filling, or else NotFound.
+
+        With `follow`, it opens the version that is being written, if there is one, and reads wait for the writer.
+        """
+        return Follower(self._connection, name) if follow else Dataset(self._connection, name)
+
+    def cache(
+        self,
+        name: str,
+        source: object,
+        version: str | None = None,
+        deterministic: bool = True,
+        *,
+        length: int | None = None,
+        codec: Literal["snappy", "zstd", "none"] = "snappy",
+        filters: bool = True,
+    ) -> Cache:
+        """The elements of `source`, each computed once among all the workers, ranks and jobs that use this daemon.
+
+        `source` is a map-style dataset, a function of an index with `length`, or an iterable or generator function,
+        which is gone through before this returns. A change to its code, state or files starts a fresh fill; `version`
+        stands in for all of those. A source that is random is refused, unless `deterministic` is False.
+        """
+        from tensorstash._cache_opening import open_cache
+
+        return open_cache(self._connection, name, source, length, version, bool(deterministic), codec, bool(filters))
+
+    def build(
+        self,
+        name: str,
+        fn: Callable[[Any], Iterable[object]],
+        inputs: Iterable[Any],
+        workers: int | None = None,
+        *,
+        version: str | None = None,
+        mode: Literal["create", "replace"] = "create",
+        codec: Literal["snappy", "zstd", "none"] = "snappy",
+        filters: bool = True,
+        metadata: object = None,
+        progress: bool = True,
+    ) -> Dataset:
+        """Stores what `fn(input)` yields for each input, in their order, and opens the dataset.
+
+        `fn` runs in `workers` forked processes: by default one for each core, and with 0 in this process. With the same
+        function and inputs, an interrupted build goes on and a finished one returns at once; with others it starts
+        afresh, as it always does with mode="replace". `version` stands in for the function.
+        """
+        from tensorstash._build import build
+
+        settings = codec, bool(filters), None if metadata is None else _metadata.encode(metadata)
+        return build(self._connection, name, fn, inputs, workers, version, mode, settings, progress)
 
     def list(self, *, filling: bool = False) -> list[str]:
         """The names of the sealed datasets, sorted; with `filling`, also of those that are not sealed yet."""
@@ -52,7 +108,7 @@ class Stash:
         return _metadata.decoded_in(self._connection.info(name))
 
     def delete(self, name: str) -> None:
-        """Deletes a dataset, sealed or filling. Readers that have it open carry on."""
+        """Deletes a dataset, sealed or filling, or all the caches of that name. Readers that have it open carry on."""
         self._connection.remove(name)
 
     def status(self) -> dict[str, Any]:

@@ -192,12 +192,17 @@ class View:
     def _elements(self, indices: Iterable[SupportsIndex], epoch: int) -> list[Any]:
         return self.__getitems__(indices)
 
+    def _reaches(self, index: int) -> bool:
+        """Whether there is such an element. A view of a growing dataset waits to find out."""
+        return index < len(self)
+
     def _iterate(self, epoch: int) -> Iterator[Any]:
-        everything = range(len(self))
         native = self._native()
         step = 1 if native is None else max(1, min(_READ_AHEAD_BYTES // native.element_bytes(), _READ_AHEAD_ELEMENTS))
-        for start in everything[::step]:
-            indices = everything[start : start + step]
+        start = 0
+        while self._reaches(start):
+            indices = range(len(self))[start : start + step]
+            start += len(indices)
             elements: Iterable[Any]
             try:
                 elements = self._elements(indices, epoch)

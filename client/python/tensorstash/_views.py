@@ -104,6 +104,9 @@ class Mapped(Derived):
     def __len__(self) -> int:
         return len(self._sources[0])
 
+    def _reaches(self, index: int) -> bool:
+        return self._sources[0]._reaches(index)
+
     def _identity(self) -> str:
         """A run may go on with its augmentation changed."""
         return self._sources[0]._identity()

@@ -1,0 +1,110 @@
+"""Reading through a cache."""
+
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+from tensorstash import _core, _keys, _metadata
+from tensorstash._dataset import Dataset
+from tensorstash._errors import DataLoss, NotFound, Unavailable
+from tensorstash._shelf import Shelf
+from tensorstash._sources import Indexed, Stream
+from tensorstash._view import View
+from tensorstash._waiting import Pauses
+
+_CLAIMED_AT_ONCE = 2048
+
+
+class Cache(View):
+    """A source's elements, each computed once among all who use the daemon; from `Stash.cache`.
+
+    A map-style dataset: thread-safe, fork-safe, and picklable if its source is.
+    """
+
+    def __init__(self, shelf: Shelf, source: Indexed | Stream, length: int) -> None:
+        self._shelf = shelf
+        self._source = source
+        self._length = length
+        self._version = shelf.version
+        self._told_of_damage = False
+
+    @property
+    def name(self) -> str:
+        return self._shelf.place.name
+
+    @property
+    def key(self) -> str:
+        return self._shelf.place.key.text
+
+    def info(self) -> dict[str, Any]:
+        """As `Dataset.info`. Until the cache is sealed, "length" counts the elements that are stored so far."""
+        connection = self._shelf.place.connection
+        if not self._version:
+            raise NotFound(f"cache {self.name!r} could not be stored")
+        counted = connection.version_progress(self._version, [])[0]["length"]
+        info = _core.Dataset(connection, self._version, True).info()
+        return _metadata.decoded_in(info if info["sealed"] else info | {"length": counted})
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
+        positions = self._positions(indices)
+        if self._shelf.is_sealed:
+            return self._read_stored(positions)
+        distinct = list(dict.fromkeys(positions))
+        found: dict[int, Any] = {}
+        for start in range(0, len(distinct), _CLAIMED_AT_ONCE):
+            self._gather(distinct[start : start + _CLAIMED_AT_ONCE], found)
+        given: dict[int, Any] = {}
+        return [
+            _core.unflatten(_core.flatten(given[i])) if i in given else given.setdefault(i, found[i]) for i in positions
+        ]
+
+    def _gather(self, wanted: list[int], found: dict[int, Any]) -> None:
+        """It holds no claim while it waits, so workers cannot wait for one another."""
+        pauses = Pauses()
+        with self._shelf.filler() as filler:
+            while wanted:
+                mine, awaited = filler.claim(wanted)
+                for index in sorted(mine) if isinstance(self._source, Stream) else mine:
+                    flat = self._source.compute(index)
+                    filler.put(index, flat)
+                    found[index] = _core.unflatten(flat)
+                if mine:
+                    filler.push()
+                absent = {*mine, *awaited}
+                if stored := [index for index in wanted if index not in absent]:
+                    found.update(zip(stored, self._read_stored(stored), strict=True))
+                if awaited and not mine:
+                    pauses.sleep()
+                wanted = awaited
+
+    def _read_stored(self, positions: list[int]) -> list[Any]:
+        if (dataset := self._shelf.dataset()) is not None:
+            try:
+                return dataset.__getitems__(positions)
+            except DataLoss as error:
+                if len(positions) > 1:
+                    half = len(positions) // 2
+                    return self._read_stored(positions[:half]) + self._read_stored(positions[half:])
+                if not self._told_of_damage:
+                    self._told_of_damage = True
+                    _keys.log.warning("%s; it is computed at each read until the cache is deleted", error)
+            except (NotFound, Unavailable) as error:
+                self._shelf.lose(error)
+        return [_core.unflatten(self._source.compute(index)) for index in positions]
+
+    def _sealed(self) -> Dataset | None:
+        self._shelf.stored([])
+        return self._shelf.dataset() if self._shelf.is_sealed else None
+
+    def _identity(self) -> str:
+        """A run may go on from a cache that was filled again, or on another host."""
+        return f"cache {self.key}"
+
+    def __tensorstash_key__(self) -> object:
+        """What was computed from a stale fill is stale too."""
+        return self.key, self._version
+
+    def __repr__(self) -> str:
+        return f"<tensorstash.Cache {self.name!r}: {len(self):,} elements, key {self.key[:8]}>"

@@ -1,0 +1,95 @@
+#include "client/turn.h"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <ctime>
+#include <fstream>
+#include <sstream>
+#include <thread>
+
+#include "client/channel.h"
+#include "client/interrupt.h"
+
+namespace tensorstash {
+namespace {
+
+using std::chrono::milliseconds;
+
+constexpr milliseconds pause_max{50};
+
+milliseconds since_boot() {
+  timespec now{};
+  ::clock_gettime(CLOCK_BOOTTIME, &now);
+  return milliseconds(now.tv_sec * 1000 + now.tv_nsec / 1'000'000);
+}
+
+/// The kernel's own figure is only good to a clock tick, which is longer than a forked child may live.
+milliseconds forked;
+[[maybe_unused]] const int watches_forks = ::pthread_atfork(nullptr, nullptr, [] { forked = since_boot(); });
+
+/// Since boot, rounded up.
+milliseconds start_of_process() {
+  std::ostringstream status;
+  status << std::ifstream("/proc/self/stat").rdbuf();
+  // It is the 20th field after the program's name.
+  std::istringstream fields(status.str().substr(status.str().rfind(')') + 1));
+  std::string skipped;
+  for (int i = 1; i < 20; ++i) fields >> skipped;
+  int64_t ticks = 0;
+  return fields >> ticks ? milliseconds((ticks + 1) * 1000 / ::sysconf(_SC_CLK_TCK)) : since_boot();
+}
+
+wire::Request turn_request(const std::string& name, const std::string& task) {
+  wire::Request request;
+  request.mutable_turn()->set_name(name);
+  request.mutable_turn()->set_task(task);
+  return request;
+}
+
+}  // namespace
+
+Turn::Turn(const Channel& channel, std::string name, std::string task, milliseconds since)
+    : name_(std::move(name)), task_(std::move(task)) {
+  wire::Request request = turn_request(name_, task_);
+  const auto start = std::chrono::steady_clock::now();
+  for (milliseconds pause{1};; pause = std::min(2 * pause, pause_max)) {
+    const auto waited = (std::chrono::steady_clock::now() - start) / milliseconds(1);
+    request.mutable_turn()->set_since_ms(static_cast<uint64_t>(since.count() + waited));
+    if (!connection_) connection_ = channel.connect(Channel::restart_time);
+    try {
+      const int state = connection_->call(request).states().at(0);
+      if (state == wire::Reply::DONE) release();
+      if (state != wire::Reply::PENDING) return;
+    } catch (const Disconnected&) {
+      release();
+    }
+    std::this_thread::sleep_for(pause);
+    check_interrupt();
+  }
+}
+
+Turn::Turn(Turn&&) noexcept = default;
+Turn& Turn::operator=(Turn&&) noexcept = default;
+Turn::~Turn() = default;
+
+void Turn::finish() {
+  const std::unique_ptr<Connection> connection = std::move(connection_);
+  if (!connection) return;
+  wire::Request request = turn_request(name_, task_);
+  request.mutable_turn()->set_finish(true);
+  try {
+    connection->call(request);
+  } catch (const Disconnected&) {
+    return;  // The next in line does the task again.
+  }
+}
+
+void Turn::release() { connection_.reset(); }
+
+milliseconds process_age() {
+  static const milliseconds executed = start_of_process();
+  return std::max(since_boot() - (forked == milliseconds() ? executed : forked), milliseconds());
+}
+
+}  // namespace tensorstash

@@ -1,0 +1,45 @@
+#include "daemon/store/turns.h"
+
+#include <algorithm>
+
+#include "codec/fail.h"
+#include "codec/limits.h"
+
+namespace tensorstash::daemon {
+namespace {
+
+constexpr size_t finished_max = 1024;
+constexpr size_t text_bytes_max = 4 * limits::name_bytes;
+
+}  // namespace
+
+wire::Reply::State Turns::answer(Holder holder, const wire::Request::Turn& request) {
+  if (request.name().size() + request.task().size() > text_bytes_max) {
+    fail(Code::out_of_range, "a turn's name and task are over the limit of {} bytes", text_bytes_max);
+  }
+  const auto now = std::chrono::steady_clock::now();
+  const std::lock_guard lock(mutex_);
+  held_.erase(holder);
+  if (request.finish()) {
+    if (finished_.size() == finished_max) finished_.pop_front();
+    finished_.push_back({request.name(), request.task(), now});
+    return wire::Reply::DONE;
+  }
+  const auto is_this_task = [&](const Finished& finished) {
+    return finished.name == request.name() && finished.task == request.task() &&
+           static_cast<uint64_t>((now - finished.time) / std::chrono::milliseconds(1)) < request.since_ms();
+  };
+  if (std::any_of(finished_.begin(), finished_.end(), is_this_task)) return wire::Reply::DONE;
+  if (std::any_of(held_.begin(), held_.end(), [&](const auto& held) { return held.second == request.name(); })) {
+    return wire::Reply::PENDING;
+  }
+  held_[holder] = request.name();
+  return wire::Reply::YOURS;
+}
+
+void Turns::release(Holder holder) {
+  const std::lock_guard lock(mutex_);
+  held_.erase(holder);
+}
+
+}  // namespace tensorstash::daemon

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <chrono>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "codec/protocol.pb.h"
+
+namespace tensorstash::daemon {
+
+/// Named turns, with which clients agree on who does a task. They end with the daemon. Thread-safe; it never waits.
+class Turns {
+ public:
+  /// Stands for a connection, which holds one turn at most.
+  using Holder = const void*;
+
+  wire::Reply::State answer(Holder holder, const wire::Request::Turn& request);
+  void release(Holder holder);
+
+ private:
+  struct Finished {
+    std::string name;
+    std::string task;
+    std::chrono::steady_clock::time_point time;
+  };
+
+  std::mutex mutex_;
+  std::map<Holder, std::string> held_;
+  /// The latest few. To forget one only has its task done again.
+  std::deque<Finished> finished_;
+};
+
+}  // namespace tensorstash::daemon
