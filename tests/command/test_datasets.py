@@ -30,6 +30,17 @@ def test_ls_shows_sealed_and_filling_versions(command, stash, store):
     ]
 
 
+def test_caches_of_one_name_are_listed_verified_and_removed(command, stash):
+    whole, begun = (stash.cache("c", [1, 2], version=version) for version in "ab")
+    list(whole)
+    assert {row["cache_key"] for row in command.json("ls")} == {whole.key, begun.key}
+    states = {row[1] for row in rows(command.text("ls"))[1:]}
+    assert states == {f"sealed cache {whole.key[:8]}", f"filling cache {begun.key[:8]}"}
+    assert [dataset["length"] for dataset in command.json("verify")["datasets"]] == [2]
+    command.text("rm", "c")
+    assert command.json("ls") == []
+
+
 def test_info_describes_each_field(command, store):
     rng = np.random.default_rng(0)
     elements = [
