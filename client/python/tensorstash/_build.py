@@ -45,7 +45,7 @@ def build(
             opened = writer._opened()
             try:
                 if not opened["sealed"]:
-                    if previous is not None and previous["origin"] not in (b"", key.origin.encode()):
+                    if previous and previous["origin"] not in (b"", key.origin.encode()) and not opened["checkpoint"]:
                         _keys.log.warning("%r is built afresh: %s", name, key.change_from(previous))
                     with ProgressBar(name, opened["checkpoint"], len(inputs), progress) as bar:
                         _fill(writer, _pieces(function, inputs, opened["checkpoint"], workers), bar)

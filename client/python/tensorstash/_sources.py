@@ -41,9 +41,11 @@ class Stream:
         return self.given is not None and not isinstance(self.given, Iterator)
 
     def start(self) -> Iterator[object]:
-        if _has(self.given, "as_numpy_iterator"):
-            return iter(self.given.as_numpy_iterator())
-        return iter(self.given if isinstance(self.given, Iterable) else self.given())
+        elements: Any = self.given if isinstance(self.given, Iterable) else self.given()
+        iterator: Iterator[object] = iter(
+            elements.as_numpy_iterator() if _has(elements, "as_numpy_iterator") else elements
+        )
+        return iterator
 
     def compute(self, index: int) -> bytes:
         """Goes on from the last call where it can, and otherwise starts again."""
