@@ -3,14 +3,23 @@
 import argparse
 import sys
 
-from . import check, compare, report, scale, stores, views
+from . import check, compare, report, scale, stores, training, views
 
 # Each module has a docstring, `add_arguments(parser)` and `run(arguments)`, which returns the exit status.
-COMMANDS = {"compare": compare, "report": report, "check": check, "views": views, "scale": scale}
+COMMANDS = {
+    "compare": compare,
+    "report": report,
+    "check": check,
+    "views": views,
+    "scale": scale,
+    "training": training,
+}
 
 
 def _needs(arguments: argparse.Namespace) -> list[str]:
     """What tools/bench must install for a command. One that has no `--stores` may name them with `set_defaults`."""
+    if arguments.command == "training":
+        return ["training"]
     groups = {
         "tensorstash": stores.STASH | stores.THIN_CLIENT,
         "valkey": stores.VALKEY,
