@@ -34,10 +34,9 @@ def load_model() -> torch.nn.Module:
     model = models.resnet18()
     model.load_state_dict(load_file(hf_hub_download(WEIGHTS, "model.safetensors")))
     model.fc = torch.nn.Identity()
-    return model.eval()
+    return model.eval().requires_grad_(False)
 
 
-@torch.inference_mode()
 def store(writer: ts.Writer, pictures: datasets.ImageFolder, rank: int, world_size: int) -> int:
     """Returns how many pictures this rank has computed."""
     # Share by index, not by place in the list: ranks ask at different times, so their lists differ.

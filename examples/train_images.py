@@ -27,7 +27,7 @@ DECODE = transforms.Compose([transforms.Resize(72), transforms.CenterCrop(72), t
 JITTER = transforms.Compose([transforms.RandomCrop(64), transforms.RandomHorizontalFlip()])
 
 
-class Pictures(datasets.ImageFolder):
+class Pictures(datasets.ImageFolder):  # type: ignore[misc]
     def __getitem__(self, index: int) -> dict[str, Any]:
         image, label = super().__getitem__(index)
         return {"image": image, "label": label, "file": os.path.relpath(self.samples[index][0], self.root)}

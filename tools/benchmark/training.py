@@ -166,7 +166,7 @@ def _opening(sources: ModuleType, folder: Path, count: int, repeats: int) -> boo
         return {**_in_child(open_cache, "new"), **_in_child(open_cache, "again")}
 
     times = _medians([twice], repeats)
-    print(f"{count:,} files, which ImageFolder lists in {listing:.2f} s")
+    print(f"{len(source):,} files, which ImageFolder lists in {listing:.2f} s")
     print(f"  starting the daemon and opening a cache: {times['new']:.2f} s when new, {times['again']:.2f} s again")
     return _verdict(max(times.values()) < OPENING_SECONDS_MAX, f"under {OPENING_SECONDS_MAX} s")
 
