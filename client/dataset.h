@@ -34,7 +34,8 @@ class Dataset {
   /// Part of a numeric field, as an element of that one array. Only the chunks that hold some of it are decoded.
   Element slice(uint64_t index, std::string_view path, std::span<const Slice> slices) const;
 
-  /// Decodes every element and checks the version's files. `progress` is told how many elements are done.
+  /// Decodes every element, runs the sparse checks on it whatever `check_percent` was, and checks the version's files.
+  /// `progress` is told how many elements are done.
   Verification verify(const std::function<void(uint64_t)>& progress = {}) const;
 
   const std::shared_ptr<Source>& source() const { return source_; }

@@ -26,6 +26,13 @@ Tensor Element::field(size_t position) const {
   return {field.dtype, field.shape(extents.data()), {blocks[position].get(), field.size_bytes(extents.data())}};
 }
 
+std::vector<Tensor> Element::fields() const {
+  std::vector<Tensor> all;
+  all.reserve(blocks.size());
+  for (size_t position = 0; position < blocks.size(); ++position) all.push_back(field(position));
+  return all;
+}
+
 Tensor Element::operator[](std::string_view path) const {
   const std::optional<size_t> position = schema->find_field(path);
   if (!position) fail(Code::not_found, "the element has no field {}", quote(path));

@@ -22,6 +22,7 @@ struct Element {
   static Element of_array(Form form, DType dtype, Shape shape);
 
   Tensor field(size_t position) const;
+  std::vector<Tensor> fields() const;
   /// Throws NotFound if no field has this path.
   Tensor operator[](std::string_view path) const;
 };

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "codec/checks.h"
 #include "codec/compressor.h"
 #include "codec/summary.h"
 
@@ -36,6 +37,9 @@ struct DatasetInfo {
   std::string origin;
   /// Of a build: the last one that was saved.
   uint64_t checkpoint = 0;
+  /// The sparse checks, and the share of elements that writers check. Empty in a listing.
+  std::vector<SparseCheck> checks;
+  uint32_t check_percent = 0;
 };
 
 /// How far a version has come.

@@ -56,13 +56,4 @@ class DocumentsJob final : public ReadJob {
   Documents* const out_;
 };
 
-/// Keeps nothing, so it verifies elements of any size in little memory.
-class VerifyJob final : public ReadJob {
- public:
-  using ReadJob::ReadJob;
-
- private:
-  void allocate() override {}
-};
-
 }  // namespace tensorstash

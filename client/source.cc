@@ -215,7 +215,9 @@ DatasetInfo info_from(const wire::Version& version) {
           .summary = Summary::parse(bytes_of(version.summary())),
           .cache_key = version.cache_key(),
           .origin = version.origin(),
-          .checkpoint = version.checkpoint()};
+          .checkpoint = version.checkpoint(),
+          .checks = parse_checks(bytes_of(version.checks())),
+          .check_percent = version.check_percent()};
 }
 
 }  // namespace tensorstash

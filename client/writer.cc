@@ -9,6 +9,8 @@
 #include "client/frame_sender.h"
 #include "client/interrupt.h"
 #include "client/source.h"
+#include "codec/byte_order.h"
+#include "codec/checker.h"
 #include "codec/names.h"
 
 namespace tensorstash {
@@ -50,7 +52,7 @@ WriteMode write_mode_named(std::string_view name) {
 
 struct Writer::State {
   /// Leaves the element's schema and extents in this object, and returns its size.
-  uint64_t check(Bytes serialized, std::span<const Tensor> fields) try {
+  uint64_t check(uint64_t index, Bytes serialized, std::span<const Tensor> fields) try {
     if (!schema || text_of(schema->serialized()) != text_of(serialized)) schema = schema_for(serialized);
     if (fields.size() != schema->fields().size()) {
       fail(Code::invalid_argument, "the schema has {} fields, and {} were given", schema->fields().size(),
@@ -69,7 +71,9 @@ struct Writer::State {
     const uint64_t raw_bytes = schema->check_extents(extents.data(), Code::invalid_argument);
     for (const Tensor& field : fields) {
       if (is_string(field.dtype) && !field.shape.empty()) strings_of(field);
+      if (big_endian) swap_width(field.dtype);
     }
+    if (checker.is_active()) checker.check(schema, index, extents.data(), fields);
     return raw_bytes;
   } catch (const Error& error) {
     if (error.code() != Code::data_loss) throw;
@@ -124,7 +128,7 @@ struct Writer::State {
   }
 
   void store(uint64_t index, Bytes serialized, std::span<const Tensor> fields) {
-    const uint64_t raw_bytes = check(serialized, fields);
+    const uint64_t raw_bytes = check(index, serialized, fields);
     on_stream([&](FrameSender& stream) { stream.add(schema, index, extents.data(), raw_bytes, fields); });
   }
 
@@ -136,6 +140,8 @@ struct Writer::State {
   uint64_t process = process_generation();
   std::optional<FrameSender> sender;
   std::exception_ptr failure;
+  bool big_endian = false;
+  Checker checker;
 
   std::map<std::string_view, std::shared_ptr<const Schema>> known_schemas;
   std::shared_ptr<const Schema> schema;
@@ -155,6 +161,12 @@ Writer::Writer(const std::shared_ptr<Channel>& channel, const std::string& name,
   if (options.metadata) open.set_metadata(*options.metadata);
   if (options.length) open.set_length(*options.length);
   check_metadata(open.metadata());
+  if (options.checks) open.set_checks(serialize_checks(*options.checks));
+  if (options.check_percent) {
+    check_percent(*options.check_percent);
+    open.set_check_percent(static_cast<uint32_t>(*options.check_percent));
+  }
+  open.set_big_endian(options.big_endian);
   open.set_cache_key(options.cache_key);
   open.set_version(options.version);
   open.set_build_key(options.build_key);
@@ -170,6 +182,8 @@ Writer::Writer(const std::shared_ptr<Channel>& channel, const std::string& name,
   Fd pipe_memory;
   const wire::Reply reply = connection->call(request, &pipe_memory);
   state_->opened = info_from(reply.versions().at(0));
+  state_->big_endian = options.big_endian;
+  state_->checker = Checker(state_->opened.checks, state_->opened.check_percent, options.big_endian);
   state_->next_index = reply.length();
   state_->must_read_size = options.mode == WriteMode::resume;
   state_->sender.emplace(std::move(connection), pipe_memory);
@@ -190,11 +204,7 @@ void Writer::append(std::initializer_list<NamedTensor> fields) {
   append(dict.schema.serialized(), dict.fields);
 }
 
-void Writer::append(const Element& element) {
-  std::vector<Tensor> fields;
-  for (size_t i = 0; i < element.blocks.size(); ++i) fields.push_back(element.field(i));
-  append(element.schema->serialized(), fields);
-}
+void Writer::append(const Element& element) { append(element.schema->serialized(), element.fields()); }
 
 void Writer::append(Bytes schema, std::span<const Tensor> fields) {
   State& state = *state_;
@@ -250,7 +260,11 @@ Claims Writer::claim(std::span<const uint64_t> indices, uint32_t samples) {
 
 const DatasetInfo& Writer::opened() const { return state_->opened; }
 
-void Writer::check(Bytes schema, std::span<const Tensor> fields) { state_->check(schema, fields); }
+void Writer::check(uint64_t position, Bytes schema, std::span<const Tensor> fields) {
+  state_->check(state_->length ? position : state_->next_index + position, schema, fields);
+}
+
+bool Writer::checks_values() const { return state_->checker.is_active(); }
 
 bool Writer::may_block(size_t bytes) const { return state_->sender && state_->sender->may_send(bytes); }
 

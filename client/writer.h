@@ -32,6 +32,12 @@ struct WriterOptions {
   std::optional<std::string> metadata;
   /// Set it to `put` elements in any order, from any number of writers, instead of appending them.
   std::optional<uint64_t> length;
+  /// What elements must pass, and how many in each hundred are checked. If unset, a writer that adds to a version keeps
+  /// what is there; a new version has no checks, and 100.
+  std::optional<std::vector<SparseCheck>> checks;
+  std::optional<uint64_t> check_percent;
+  /// The fields' numbers are big-endian, and the daemon swaps them. The lengths in an array of strings never are.
+  bool big_endian = false;
 
   /// Set it to fill the cache with this name and key. Writers with a length always join, and one without starts afresh.
   /// If `Writer::opened` is sealed, there is nothing to write.
@@ -96,11 +102,14 @@ class Writer {
   /// For a cache with a length. Gives up this writer's earlier claims, and claims those of the distinct `indices` that
   /// nobody has stored or claimed. Claims end with the writer. It also picks up to `samples` stored indices.
   Claims claim(std::span<const uint64_t> indices, uint32_t samples = 0);
-  /// The version as it was when this writer opened, as in a listing.
+  /// The version as it was when this writer opened: as in a listing, but with the checks that this writer runs.
   const DatasetInfo& opened() const;
 
-  /// Throws what `append` or `put` would for this element, without storing it.
-  void check(Bytes schema, std::span<const Tensor> fields);
+  /// Throws what `append` or `put` would for this element, without storing it. `position` is the index to put it at,
+  /// or how many elements will be appended before it.
+  void check(uint64_t position, Bytes schema, std::span<const Tensor> fields);
+  /// Whether an element's values can make it fail, and not only its schema and sizes.
+  bool checks_values() const;
   /// Whether storing `bytes` more, schema included, might wait for the daemon. If not, it only copies.
   bool may_block(size_t bytes) const;
 

@@ -28,8 +28,8 @@ void check_limits(const SparseCheck& check, size_t position) {
 
 std::string describe(const SparseCheck& check) {
   const bool is_bag = check.kind == SparseCheck::Kind::embedding_bag;
-  return fmt::format("{}(indices={}, {}={}{}, table_height={}{})", is_bag ? "EmbeddingBag" : "SparseLengthsSum",
-                     quote(check.indices), is_bag ? "offsets" : "lengths", quote(check.bags),
+  return fmt::format("{}(indices={}, {}={}{}, table_height={}{})", name_of(check.kind), quote(check.indices),
+                     is_bag ? "offsets" : "lengths", quote(check.bags),
                      check.weights ? ", weights=" + quote(*check.weights) : "", check.table_height,
                      is_bag && !check.include_last_offset ? ", include_last_offset=False" : "");
 }

@@ -25,6 +25,10 @@ struct SparseCheck {
   bool operator==(const SparseCheck&) const = default;
 };
 
+constexpr std::string_view name_of(SparseCheck::Kind kind) {
+  return kind == SparseCheck::Kind::embedding_bag ? "EmbeddingBag" : "SparseLengthsSum";
+}
+
 /// As Python spells it, such as `EmbeddingBag(indices="ids", offsets="starts", table_height=10)`.
 std::string describe(const SparseCheck& check);
 

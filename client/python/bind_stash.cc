@@ -84,6 +84,18 @@ void take_turn(TurnHandle* self, StashHandle& stash, const char* name, const cha
       TurnHandle{Native<Turn>([&] { return stash.stash->turn(name, task, std::chrono::milliseconds(since_ms)); })};
 }
 
+nb::dict check_as_dict(const SparseCheck& check) {
+  const bool is_bag = check.kind == SparseCheck::Kind::embedding_bag;
+  nb::dict result;
+  result["kind"] = make_str(name_of(check.kind));
+  result["indices"] = make_str(check.indices);
+  result[is_bag ? "offsets" : "lengths"] = make_str(check.bags);
+  result["weights"] = check.weights ? make_str(*check.weights) : nb::none();
+  result["table_height"] = check.table_height;
+  if (is_bag) result["include_last_offset"] = check.include_last_offset;
+  return result;
+}
+
 }  // namespace
 
 nb::dict info_as_dict(const DatasetInfo& info) {
@@ -105,6 +117,8 @@ nb::dict info_as_dict(const DatasetInfo& info) {
   result["fields"] = fields;
   result["cache_key"] = info.cache_key.empty() ? nb::none() : make_str(info.cache_key);
   result["origin"] = nb::bytes(info.origin.data(), info.origin.size());
+  result["checks"] = make_list(info.checks.size(), [&](size_t i) { return check_as_dict(info.checks[i]); });
+  result["check_percent"] = info.check_percent;
   result["checkpoint"] = info.checkpoint;
   return result;
 }

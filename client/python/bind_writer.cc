@@ -23,6 +23,21 @@ WriterOptions writer_options(nb::handle mode, nb::handle codec, bool filters, nb
   return options;
 }
 
+/// Takes what `tensorstash._checks.encode` gives.
+std::vector<SparseCheck> checks_from(nb::handle encoded) {
+  std::vector<SparseCheck> checks;
+  for (const nb::handle item : encoded) {
+    const auto path = [&](size_t position) { return Utf8(item[position], "a field's name").string(); };
+    checks.push_back({.kind = static_cast<SparseCheck::Kind>(nb::cast<int>(item[0])),
+                      .indices = path(1),
+                      .bags = path(2),
+                      .weights = item[3].is_none() ? std::nullopt : std::optional(path(3)),
+                      .table_height = count_from(item[4], "table_height"),
+                      .include_last_offset = nb::cast<bool>(item[5])});
+  }
+  return checks;
+}
+
 nb::object list_of(const std::vector<uint64_t>& indices) {
   return make_list(indices.size(), [&](size_t i) { return nb::cast(indices[i]); });
 }
@@ -43,7 +58,7 @@ class WriterHandle {
 
   void append_batch(nb::handle batch) {
     Rows rows(batch);
-    store_all(rows, [&](size_t /*row*/, Rows::Row element) { writer_->append(element.schema, element.fields); });
+    store_all(rows, {}, [&](size_t /*row*/, Rows::Row element) { writer_->append(element.schema, element.fields); });
   }
 
   void put_batch(nb::handle indices, nb::handle batch) {
@@ -52,7 +67,7 @@ class WriterHandle {
     if (rows.size() != positions.size()) {
       fail(Code::invalid_argument, "there are {} indices for a batch of {} rows", positions.size(), rows.size());
     }
-    store_all(rows,
+    store_all(rows, positions,
               [&](size_t row, Rows::Row element) { writer_->put(positions[row], element.schema, element.fields); });
   }
 
@@ -108,13 +123,15 @@ class WriterHandle {
     store(flat->schema(0), flat->fields(0));
   }
 
+  /// `indices` is empty for rows that are appended.
   template <typename Store>
-  void store_all(Rows& rows, const Store& store) {
+  void store_all(Rows& rows, std::span<const uint64_t> indices, const Store& store) {
     const std::lock_guard turn(turns_);
     const GilReleased released;
-    for (size_t row = 0; row < rows.distinct(); ++row) {
+    const size_t checked = writer_->checks_values() ? rows.size() : rows.distinct();
+    for (size_t row = 0; row < checked; ++row) {
       const Rows::Row element = rows[row];
-      writer_->check(element.schema, element.fields);
+      writer_->check(indices.empty() ? row : indices[row], element.schema, element.fields);
     }
     for (size_t row = 0; row < rows.size(); ++row) store(row, rows[row]);
   }
@@ -134,12 +151,14 @@ class WriterHandle {
 
 void open_writer(WriterHandle* self, StashHandle& stash, nb::handle name, nb::handle mode, nb::handle codec,
                  bool filters, nb::handle metadata, nb::handle length, const char* cache_key, const char* version,
-                 const char* build_key, const char* origin) {
+                 const char* build_key, const char* origin, nb::handle checks, nb::handle check_percent) {
   WriterOptions options = writer_options(mode, codec, filters, metadata, length);
   options.cache_key = cache_key;
   options.version = version;
   options.build_key = build_key;
   options.origin = origin;
+  if (!checks.is_none()) options.checks = checks_from(checks);
+  if (!check_percent.is_none()) options.check_percent = nb::cast<uint64_t>(check_percent);
   new (self) WriterHandle(*stash.stash, Utf8(name, "a dataset's name").string(), options);
 }
 
@@ -149,7 +168,7 @@ void bind_writer(nb::module_& module) {
   nb::class_<WriterHandle>(module, "Writer")
       .def("__init__", open_writer, "stash"_a, "name"_a.none(), "mode"_a.none(), "codec"_a.none(), "filters"_a,
            "metadata"_a.none(), "length"_a.none(), "cache_key"_a = "", "version"_a = "", "build_key"_a = "",
-           "origin"_a = "")
+           "origin"_a = "", "checks"_a = nb::none(), "check_percent"_a = nb::none())
       .def("append", &WriterHandle::append, "element"_a.none(),
            "Checks and copies one element. If it is refused, nothing is stored and the writer stays usable.")
       .def("append_batch", &WriterHandle::append_batch, "batch"_a.none(),

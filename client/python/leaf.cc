@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "client/python/arrays.h"
+#include "codec/byte_order.h"
 
 namespace tensorstash::python {
 namespace {
@@ -46,15 +47,14 @@ DType scalar_dtype(PyObject* value) {
   return as_descr(descr)->typeobj == Py_TYPE(value) ? dtype_of(as_descr(descr)) : DType::none;
 }
 
-nb::object native_contiguous(PyArrayObject* array) {
-  PyArray_Descr* const descr = as_descr(owned(PyArray_DescrNewByteorder(PyArray_DESCR(array), NPY_NATIVE)).release());
-  return owned(or_park([&] { return PyArray_FromArray(array, descr, NPY_ARRAY_C_CONTIGUOUS); }));
-}
+/// Unlike PyArray_ISNOTSWAPPED, this looks into a structured dtype.
+bool is_big_endian(nb::handle array) { return !nb::cast<bool>(nb::getattr(nb::getattr(array, "dtype"), "isnative")); }
 
 void store_scalar(PyObject* value, DType dtype, void* out) {
   if (is_builtin_to_numpy(dtype)) return PyArray_ScalarAsCtype(value, out);
-  const nb::object array = native_contiguous(as_array(owned(PyArray_FromScalar(value, nullptr))));
+  const nb::object array = owned(PyArray_FromScalar(value, nullptr));
   std::memcpy(out, PyArray_DATA(as_array(array)), item_bytes(dtype));
+  if (is_big_endian(array)) swap_bytes(dtype, {static_cast<uint8_t*>(out), item_bytes(dtype)});
 }
 
 /// Calls `visit` with a str, or with each item of a list or of an array of objects or strings.
@@ -235,9 +235,10 @@ Tensor Leaf::lay_out() {
       data_ = number_.data();
       break;
     case Packing::array:
-      source_ = native_contiguous(as_array(source_));
+      source_ = owned(or_park([&] { return PyArray_FromArray(as_array(source_), nullptr, NPY_ARRAY_C_CONTIGUOUS); }));
       expect_unchanged(static_cast<uint64_t>(PyArray_NBYTES(as_array(source_))) == size_bytes_);
       data_ = PyArray_DATA(as_array(source_));
+      if (is_big_endian(source_)) pack(&Leaf::pack_swapped);
       break;
     case Packing::tensor:
       source_ = call(hooks().copy_tensor, source_);
@@ -259,6 +260,10 @@ void Leaf::pack(void (Leaf::*fill)(uint8_t*) const) {
   data_ = PyBytes_AS_STRING(packed.ptr());
   (this->*fill)(reinterpret_cast<uint8_t*>(PyBytes_AS_STRING(packed.ptr())));
   source_ = std::move(packed);
+}
+
+void Leaf::pack_swapped(uint8_t* out) const {
+  swap_bytes(dtype_, {static_cast<const uint8_t*>(PyArray_DATA(as_array(source_))), size_bytes_}, out);
 }
 
 void Leaf::pack_numbers(uint8_t* out) const {

@@ -48,6 +48,7 @@ class Leaf {
 
   /// Replaces the source with bytes that `fill` makes from it.
   void pack(void (Leaf::*fill)(uint8_t*) const);
+  void pack_swapped(uint8_t* out) const;
   void pack_numbers(uint8_t* out) const;
   void pack_strings(uint8_t* out) const;
 

@@ -1,6 +1,7 @@
 #include "daemon/server/ingest.h"
 
 #include "codec/fail.h"
+#include "codec/frame_runs.h"
 #include "codec/limits.h"
 #include "daemon/store/ids.h"
 
@@ -12,9 +13,12 @@ Ingest::Ingest(Context& context, std::shared_ptr<Store::Writer> writer, const wi
       writer_(std::move(writer)),
       codec_(static_cast<Codec>(request.codec())),
       filters_(request.filters()),
+      big_endian_(request.big_endian()),
+      checker_(parse_checks(bytes_of(writer_->checks())), writer_->check_percent()),
       length_(request.has_length() ? std::optional(request.length()) : std::nullopt),
       on_progress_(std::move(on_progress)),
-      next_index_(writer_->first_index()) {}
+      next_index_(writer_->first_index()),
+      piece_checker_(checker_) {}
 
 void Ingest::submit(std::unique_ptr<Frame> frame) {
   if (!catalog_ || (!parser_.in_element() && catalog_->crowded())) {
@@ -56,9 +60,27 @@ void Ingest::check_between_elements() const {
   if (parser_.in_element()) fail(Code::invalid_argument, "malformed frame: a request came in the middle of an element");
 }
 
+/// Makes the elements little-endian and checks the whole ones. Drops the first that is refused, with all after it.
+std::exception_ptr Ingest::screen(Frame& frame) const {
+  if (!big_endian_ && !checker_.is_active()) return nullptr;
+  Checker checker = checker_;
+  std::vector<RawFrame::Element>& elements = frame.raw.elements;
+  for (size_t i = 0; i < elements.size(); ++i) {
+    try {
+      if (big_endian_) swap_element(frame.raw, elements[i], {frame.payload.data(), frame.payload.size()});
+      if (elements[i].whole()) checker.check(frame.raw, elements[i]);
+    } catch (const Error&) {
+      elements.resize(i);
+      return std::current_exception();
+    }
+  }
+  return nullptr;
+}
+
 void Ingest::encode(Job& job) {
   try {
-    encode_frame(job.frame->raw, *job.frame->catalog, job.frame->encoded);
+    job.refusal = screen(*job.frame);
+    if (!job.frame->raw.elements.empty()) encode_frame(job.frame->raw, *job.frame->catalog, job.frame->encoded);
   } catch (const std::exception&) {
     job.failure = std::current_exception();
   }
@@ -69,14 +91,21 @@ void Ingest::encode(Job& job) {
   context_.disk.post([self = shared_from_this()] { self->append_ready(); });
 }
 
+void Ingest::append(Frame& frame) {
+  if (frame.raw.elements.empty()) return;
+  if (!frame.raw.elements.front().whole()) piece_checker_.check(frame.raw, frame.raw.elements.front());
+  context_.store.append(*writer_, frame);
+}
+
 void Ingest::append_ready() {
   std::unique_lock lock(mutex_);
   while (!jobs_.empty() && jobs_.front().encoded) {
     std::unique_ptr<Frame> frame = std::move(jobs_.front().frame);
     std::exception_ptr failure = failure_ ? failure_ : jobs_.front().failure;
+    const std::exception_ptr refusal = jobs_.front().refusal;
     lock.unlock();
     try {
-      if (!failure) context_.store.append(*writer_, *frame);
+      if (!failure) append(*frame);
     } catch (const std::exception&) {
       failure = std::current_exception();
     }
@@ -84,7 +113,7 @@ void Ingest::append_ready() {
     frame->catalog.reset();
     context_.frames.give_back(std::move(frame));
     lock.lock();
-    failure_ = failure;
+    failure_ = failure ? failure : refusal;
     jobs_.pop_front();
     on_progress_();
   }

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 
+#include "codec/checker.h"
 #include "daemon/server/context.h"
 
 namespace tensorstash::daemon {
@@ -36,22 +37,31 @@ class Ingest : public std::enable_shared_from_this<Ingest> {
     std::unique_ptr<Frame> frame;
     bool encoded = false;
     std::exception_ptr failure;
+    /// Why the frame was cut short. The elements that it still has are stored first.
+    std::exception_ptr refusal;
   };
 
   std::exception_ptr parse(Frame& frame);
+  std::exception_ptr screen(Frame& frame) const;
   void encode(Job& job);
+  void append(Frame& frame);
   void append_ready();
 
   Context& context_;
   const std::shared_ptr<Store::Writer> writer_;
   const Codec codec_;
   const bool filters_;
+  const bool big_endian_;
+  /// Each frame gets a copy.
+  const Checker checker_;
   const std::optional<uint64_t> length_;
   const std::function<void()> on_progress_;
 
   FrameParser parser_;
   std::shared_ptr<Catalog> catalog_;
   uint64_t next_index_;
+  /// For elements that span frames, which are checked in order, as they are appended.
+  Checker piece_checker_;
 
   mutable std::mutex mutex_;
   std::deque<Job> jobs_;

@@ -27,6 +27,8 @@ void describe(const Version& version, bool in_full, wire::Version& out) {
   out.set_origin(manifest->origin());
   out.set_metadata(manifest->metadata());
   out.set_summary(manifest->summary());
+  out.set_checks(manifest->checks());
+  out.set_check_percent(check_percent_of(*manifest));
 }
 
 [[noreturn]] void fail_incomplete(const Manifest& manifest) {
@@ -86,7 +88,10 @@ wire::Reply error_reply(const std::exception_ptr& failure) {
 wire::Reply writer_opened(const Store::Writer& writer) {
   wire::Reply reply;
   reply.set_length(writer.first_index());
-  describe(writer.version(), false, *reply.add_versions());
+  wire::Version& version = *reply.add_versions();
+  describe(writer.version(), false, version);
+  version.set_checks(writer.checks());
+  version.set_check_percent(writer.check_percent());
   return reply;
 }
 

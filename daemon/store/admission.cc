@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codec/checks.h"
 #include "codec/fail.h"
 #include "codec/names.h"
 #include "daemon/store/store.h"
@@ -59,6 +60,31 @@ void Store::check_request(const Request& request) {
   if (request.has_length() && request.mode() == Request::EXTEND) {
     fail(Code::invalid_argument, R"(mode="extend" appends, so it takes no length)");
   }
+  check_percent(request.check_percent());
+  try {
+    serialize_checks(parse_checks(bytes_of(request.checks())));
+  } catch (const Error& error) {
+    if (error.code() != Code::data_loss) throw;
+    fail(Code::invalid_argument, "the writer's checks are malformed: {}", error.what());
+  }
+}
+
+void Store::check_joinable(Slot& slot, const Request& request) {
+  if (!slot.has_live_writer()) return;
+  const Manifest& manifest = slot.fill->manifest();
+  if ((request.has_checks() && request.checks() != manifest.checks()) ||
+      (request.has_check_percent() && request.check_percent() != check_percent_of(manifest))) {
+    fail(Code::invalid_argument, "{} has a live writer with other checks or another check_percent; give all the same",
+         quote(slot.name));
+  }
+}
+
+void Store::apply_settings(const Request& request, Manifest& manifest) {
+  manifest.set_codec(request.codec());
+  manifest.set_build_key(request.build_key());
+  if (request.has_metadata()) manifest.set_metadata(request.metadata());
+  if (request.has_checks()) manifest.set_checks(request.checks());
+  if (request.has_check_percent()) manifest.set_check_percent(request.check_percent());
 }
 
 std::shared_ptr<Version> Store::choose_version(Slot& slot, const Request& request) {
@@ -165,10 +191,8 @@ std::shared_ptr<Version> Store::start_version(Slot& slot, const Request& request
   manifest.clear_expected_length();
   manifest.clear_checkpoint();
   manifest.set_cache_key(request.cache_key());
-  manifest.set_build_key(request.build_key());
   manifest.set_origin(request.origin());
-  manifest.set_codec(request.codec());
-  if (request.has_metadata()) manifest.set_metadata(request.metadata());
+  apply_settings(request, manifest);
   if (request.has_length()) manifest.set_expected_length(request.length());
   return registry_.start(std::move(manifest), sealed.get());
 }

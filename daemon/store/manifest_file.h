@@ -36,6 +36,10 @@ inline std::string place_of(const std::string& name, const std::string& cache_ke
 }
 inline std::string place_of(const Manifest& manifest) { return place_of(manifest.name(), manifest.cache_key()); }
 
+inline uint32_t check_percent_of(const Manifest& manifest) {
+  return manifest.has_check_percent() ? manifest.check_percent() : 100;
+}
+
 inline bool is_closed(const Manifest::Segment& segment) { return segment.size() != 0; }
 
 }  // namespace tensorstash::daemon

@@ -21,7 +21,8 @@ bool is_build(Fill& fill) { return !fill.manifest().build_key().empty(); }
 
 /// Whether a fill that extends `sealed` has changed nothing.
 bool adds_nothing(const Manifest& fill, const Manifest& sealed) {
-  return fill.length() == sealed.length() && fill.metadata() == sealed.metadata() &&
+  return fill.length() == sealed.length() && fill.metadata() == sealed.metadata() && fill.checks() == sealed.checks() &&
+         check_percent_of(fill) == check_percent_of(sealed) &&
          (fill.build_key().empty() || fill.build_key() == sealed.build_key()) &&
          std::equal(fill.segments().begin(), fill.segments().end(), sealed.segments().begin(), sealed.segments().end(),
                     [](const auto& a, const auto& b) { return a.id() == b.id(); });
@@ -62,11 +63,12 @@ std::shared_ptr<Store::Writer> Store::open_writer(const Request& request, std::f
   }
   writer->first_index_ = version->manifest()->length();
   if (version->manifest()->sealed()) return writer;
+  check_joinable(slot, request);
   guarded(slot, [&] {
     if (!slot.fill) slot.fill = std::make_unique<Fill>(disk_, version);
-    slot.fill->manifest().set_codec(request.codec());
-    slot.fill->manifest().set_build_key(request.build_key());
-    if (request.has_metadata()) slot.fill->manifest().set_metadata(request.metadata());
+    apply_settings(request, slot.fill->manifest());
+    writer->checks_ = slot.fill->manifest().checks();
+    writer->check_percent_ = check_percent_of(slot.fill->manifest());
     // A resumed writer is told the length, so that must be durable, even if the last save failed.
     if (request.mode() == Request::RESUME) slot.fill->commit();
   });

@@ -25,6 +25,9 @@ class Store {
     /// How many elements were there when it opened.
     uint64_t first_index() const { return first_index_; }
     const Version& version() const { return *version_; }
+    /// What its elements must pass: its own checks, or else those that the version had.
+    const std::string& checks() const { return checks_; }
+    uint32_t check_percent() const { return check_percent_; }
 
    private:
     friend class Store;
@@ -32,6 +35,8 @@ class Store {
     std::shared_ptr<Version> version_;
     Fill::WriterId id_ = 0;
     uint64_t first_index_ = 0;
+    std::string checks_;
+    uint32_t check_percent_ = 100;
     std::function<bool()> has_hung_up_;
     /// Why it may not go on.
     std::exception_ptr shut_out_;
@@ -86,6 +91,8 @@ class Store {
 
   // In admission.cc. They give the version that a new writer is to fill, or a sealed one if there is nothing to do.
   static void check_request(const wire::Request::OpenWriter& request);
+  static void check_joinable(Slot& slot, const wire::Request::OpenWriter& request);
+  static void apply_settings(const wire::Request::OpenWriter& request, Manifest& manifest);
   std::shared_ptr<Version> choose_version(Slot& slot, const wire::Request::OpenWriter& request);
   std::shared_ptr<Version> choose_plain(Slot& slot, const wire::Request::OpenWriter& request);
   std::shared_ptr<Version> choose_cache(Slot& slot, const wire::Request::OpenWriter& request);

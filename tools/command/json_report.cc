@@ -164,6 +164,17 @@ Json json_of(const std::vector<Verification::BadElement>& elements) {
   return json;
 }
 
+Json json_of(const SparseCheck& check) {
+  const bool is_bag = check.kind == SparseCheck::Kind::embedding_bag;
+  Json json = {{"kind", name_of(check.kind)},
+               {"indices", check.indices},
+               {is_bag ? "offsets" : "lengths", check.bags},
+               {"weights", check.weights ? Json(*check.weights) : Json()},
+               {"table_height", check.table_height}};
+  if (is_bag) json["include_last_offset"] = check.include_last_offset;
+  return json;
+}
+
 class JsonReport final : public Report {
  public:
   void listing(const std::vector<DatasetInfo>& datasets) override {
@@ -174,6 +185,9 @@ class JsonReport final : public Report {
 
   void info(const DatasetInfo& dataset) override {
     Json json = json_of(dataset);
+    json["checks"] = Json::array();
+    for (const SparseCheck& check : dataset.checks) json["checks"].push_back(json_of(check));
+    json["check_percent"] = dataset.check_percent;
     Json& fields = json["fields"] = Json::array();
     if (!dataset.summary.empty()) {
       dataset.summary.for_each_field(

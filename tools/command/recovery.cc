@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codec/checker.h"
 #include "codec/fail.h"
 #include "tools/command/terminal.h"
 
@@ -26,7 +27,10 @@ Findings::Checked check(const Stash& stash, const DatasetInfo& listed) {
 
 Writer create_like(const Stash& stash, const std::string& name, const DatasetInfo& model) {
   try {
-    return stash.writer(name, {.codec = model.codec, .metadata = model.metadata});
+    return stash.writer(name, {.codec = model.codec,
+                               .metadata = model.metadata,
+                               .checks = model.checks,
+                               .check_percent = model.check_percent});
   } catch (const Error& error) {
     if (error.code() != Code::already_exists) throw;
     // The library's message suggests writer modes, which the command does not have.
@@ -66,13 +70,15 @@ Salvaged salvage(const Stash& stash, const std::string& name, const std::string&
   Writer writer = create_like(stash, new_name, dataset.info());
   Salvaged salvaged{.name = name, .new_name = new_name};
   Progress progress(name, dataset.size());
+  Checker checker(dataset.info().checks);
   for (uint64_t index = 0; index < dataset.size(); ++index) {
     progress.show(index);
     Element element;
     try {
       element = dataset[index];
+      checker.check(element.schema, index, element.extents.data(), element.fields());
     } catch (const Error& error) {
-      if (error.code() != Code::data_loss) throw;
+      if (error.code() != Code::data_loss && element.schema == nullptr) throw;
       salvaged.left_out.push_back({index, error.what()});
       continue;
     }

@@ -110,6 +110,8 @@ class TextReport final : public Report {
         {"modified", shown_time(dataset.modified)},
     };
     if (!dataset.metadata.empty()) table.push_back({"metadata", shown(dataset.metadata)});
+    for (const SparseCheck& check : dataset.checks) table.push_back({"check", describe(check)});
+    if (!dataset.checks.empty()) table.push_back({"checked", fmt::format("{}% of writes", dataset.check_percent)});
     print_table(table, "<<");
     if (dataset.summary.empty()) return;
     fmt::print("\n");

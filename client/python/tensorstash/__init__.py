@@ -2,6 +2,7 @@
 
 from tensorstash._batching import Pad, pad
 from tensorstash._cache import Cache
+from tensorstash._checks import EmbeddingBag, SparseLengthsSum
 from tensorstash._core import __version__
 from tensorstash._dataset import Dataset, Verification
 from tensorstash._errors import (
@@ -30,6 +31,7 @@ __all__ = [
     "Cache",
     "DataLoss",
     "Dataset",
+    "EmbeddingBag",
     "Error",
     "FieldList",
     "Follower",
@@ -41,6 +43,7 @@ __all__ = [
     "Pad",
     "PermissionDenied",
     "ResourceExhausted",
+    "SparseLengthsSum",
     "Stash",
     "Unavailable",
     "Unimplemented",

@@ -6,6 +6,7 @@ from typing import Any, Literal, overload
 
 from tensorstash import _metadata
 from tensorstash._cache import Cache
+from tensorstash._checks import Check
 from tensorstash._connection import Connection
 from tensorstash._dataset import Dataset
 from tensorstash._follower import Follower
@@ -32,15 +33,20 @@ class Stash:
         filters: bool = True,
         metadata: object = None,
         length: int | None = None,
+        checks: Iterable[Check] | None = None,
+        check_percent: int | None = None,
     ) -> Writer:
         """Opens a dataset for writing. Use it in a `with` block, whose clean exit seals the dataset.
 
         `create` refuses a name that holds data. `replace` starts afresh, `extend` starts from the sealed version, and
         `resume` goes on after an interrupted writer, from `len(writer)`. With `length`, any number of writers `put`
         elements in any order. `metadata` is anything that JSON can hold.
+
+        `checks` are run on `check_percent` elements in each hundred, by default on all. Both are stored, and a writer
+        that adds to the dataset keeps them unless it gives its own.
         """
         stored_metadata = None if metadata is None else _metadata.encode(metadata)
-        return Writer(self._connection, name, mode, codec, bool(filters), stored_metadata, length)
+        return Writer(self._connection, name, mode, codec, bool(filters), stored_metadata, length, checks, check_percent)
 
     @overload
     def dataset(self, name: str, *, follow: Literal[False] = False) -> Dataset: ...

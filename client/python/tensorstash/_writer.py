@@ -1,6 +1,8 @@
 """Writing a dataset."""
 
-from tensorstash import _core
+from collections.abc import Iterable
+
+from tensorstash import _checks, _core
 
 
 class Writer(_core.Writer):
@@ -15,8 +17,12 @@ class Writer(_core.Writer):
         filters: bool,
         metadata: str | None,
         length: int | None,
+        checks: Iterable[_checks.Check] | None = None,
+        check_percent: int | None = None,
     ) -> None:
-        super().__init__(stash, name, mode, codec, filters, metadata, length)
+        encoded = None if checks is None else _checks.encode(checks)
+        percent = None if check_percent is None else _checks.whole_percent(check_percent)
+        super().__init__(stash, name, mode, codec, filters, metadata, length, checks=encoded, check_percent=percent)
         self.name = name
         self.mode = mode
 
