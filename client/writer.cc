@@ -52,7 +52,7 @@ WriteMode write_mode_named(std::string_view name) {
 
 struct Writer::State {
   /// Leaves the element's schema and extents in this object, and returns its size.
-  uint64_t check(uint64_t index, Bytes serialized, std::span<const Tensor> fields) try {
+  uint64_t check(uint64_t index, Bytes serialized, std::span<const Tensor> fields, Checked checked = Checked::no) try {
     if (!schema || text_of(schema->serialized()) != text_of(serialized)) schema = schema_for(serialized);
     if (fields.size() != schema->fields().size()) {
       fail(Code::invalid_argument, "the schema has {} fields, and {} were given", schema->fields().size(),
@@ -73,7 +73,7 @@ struct Writer::State {
       if (is_string(field.dtype) && !field.shape.empty()) strings_of(field);
       if (big_endian) swap_width(field.dtype);
     }
-    if (checker.is_active()) checker.check(schema, index, extents.data(), fields);
+    if (checker.is_active() && checked == Checked::no) checker.check(schema, index, extents.data(), fields);
     return raw_bytes;
   } catch (const Error& error) {
     if (error.code() != Code::data_loss) throw;
@@ -127,8 +127,8 @@ struct Writer::State {
     return on_stream([&](FrameSender& stream) { return stream.call(request); });
   }
 
-  void store(uint64_t index, Bytes serialized, std::span<const Tensor> fields) {
-    const uint64_t raw_bytes = check(index, serialized, fields);
+  void store(uint64_t index, Bytes serialized, std::span<const Tensor> fields, Checked checked) {
+    const uint64_t raw_bytes = check(index, serialized, fields, checked);
     on_stream([&](FrameSender& stream) { stream.add(schema, index, extents.data(), raw_bytes, fields); });
   }
 
@@ -206,7 +206,7 @@ void Writer::append(std::initializer_list<NamedTensor> fields) {
 
 void Writer::append(const Element& element) { append(element.schema->serialized(), element.fields()); }
 
-void Writer::append(Bytes schema, std::span<const Tensor> fields) {
+void Writer::append(Bytes schema, std::span<const Tensor> fields, Checked checked) {
   State& state = *state_;
   state.check_open();
   if (state.length) fail(Code::invalid_argument, "a writer with a length takes put, not append");
@@ -214,7 +214,7 @@ void Writer::append(Bytes schema, std::span<const Tensor> fields) {
     fail(Code::invalid_argument,
          "a resumed writer goes on after what is already stored; read its length, and skip that many elements");
   }
-  state.store(state.next_index, schema, fields);
+  state.store(state.next_index, schema, fields, checked);
   ++state.next_index;
 }
 
@@ -223,14 +223,14 @@ void Writer::put(uint64_t index, std::initializer_list<NamedTensor> fields) {
   put(index, dict.schema.serialized(), dict.fields);
 }
 
-void Writer::put(uint64_t index, Bytes schema, std::span<const Tensor> fields) {
+void Writer::put(uint64_t index, Bytes schema, std::span<const Tensor> fields, Checked checked) {
   State& state = *state_;
   state.check_open();
   if (!state.length) fail(Code::invalid_argument, "put needs a writer that was opened with a length");
   if (index >= *state.length) {
     throw std::out_of_range(fmt::format("index {} is past the writer's length, {}", index, *state.length));
   }
-  state.store(index, schema, fields);
+  state.store(index, schema, fields, checked);
 }
 
 std::vector<uint64_t> Writer::missing() {

@@ -83,6 +83,9 @@ Bytes raw_bytes(const Container& values) {
 /// stays usable. After any other failure every call throws that failure again, and WriteMode::resume goes on.
 class Writer {
  public:
+  /// Whether `check` has passed this element at this place, which spares running the sparse checks twice.
+  enum class Checked : uint8_t { no, yes };
+
   Writer(const std::shared_ptr<Channel>& channel, const std::string& name, const WriterOptions& options);
   Writer(Writer&&) noexcept;
   Writer& operator=(Writer&&) noexcept;
@@ -92,11 +95,11 @@ class Writer {
   void append(std::initializer_list<NamedTensor> fields);
   void append(const Element& element);
   /// Any structure: a SchemaBuilder's bytes, and the leaves in its order.
-  void append(Bytes schema, std::span<const Tensor> fields);
+  void append(Bytes schema, std::span<const Tensor> fields, Checked checked = Checked::no);
 
   /// For a writer with a length. The first value put at an index wins. Throws std::out_of_range past the length.
   void put(uint64_t index, std::initializer_list<NamedTensor> fields);
-  void put(uint64_t index, Bytes schema, std::span<const Tensor> fields);
+  void put(uint64_t index, Bytes schema, std::span<const Tensor> fields, Checked checked = Checked::no);
   /// The indices that no writer has put yet.
   std::vector<uint64_t> missing();
   /// For a cache with a length. Gives up this writer's earlier claims, and claims those of the distinct `indices` that

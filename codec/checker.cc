@@ -1,7 +1,6 @@
 #include "codec/checker.h"
 
 #include <algorithm>
-#include <limits>
 #include <unordered_map>
 
 #include "codec/byte_order.h"
@@ -19,34 +18,11 @@ T value_at(Bytes run, size_t position) {
   return load<T>(run.data() + position * sizeof(T));
 }
 
-// These two gather sign bits and never branch, so they vectorise even with SSE2, which cannot compare int64s.
-
-template <typename T>
-bool all_below(Bytes run, uint64_t end) {
-  using Bits = std::make_unsigned_t<T>;
-  const auto most = static_cast<Bits>(std::min<int64_t>(static_cast<int64_t>(end) - 1, std::numeric_limits<T>::max()));
-  Bits signs = 0;
-#pragma GCC unroll 4
-  for (size_t i = 0; i < run.size() / sizeof(T); ++i) signs |= value_at<Bits>(run, i) | (most - value_at<Bits>(run, i));
-  return static_cast<T>(signs) >= 0;
-}
-
-/// Given that the first value is not negative.
-template <typename T>
-bool never_falls(Bytes run) {
-  using Bits = std::make_unsigned_t<T>;
-  Bits signs = 0;
-  for (size_t i = 1; i < run.size() / sizeof(T); ++i) {
-    signs |= value_at<Bits>(run, i) | (value_at<Bits>(run, i) - value_at<Bits>(run, i - 1));
-  }
-  return static_cast<T>(signs) >= 0;
-}
-
 bool holds_indices(const Field* field) {
   return field != nullptr && (field->dtype == DType::int32 || field->dtype == DType::int64);
 }
 
-std::string indices_of(const SparseCheck& check, uint64_t count) {
+[[gnu::cold, gnu::noinline]] std::string indices_of(const SparseCheck& check, uint64_t count) {
   return fmt::format("the number of indices in {} is {}", quote(check.indices), count);
 }
 
@@ -56,6 +32,11 @@ Checker::Checker(std::vector<SparseCheck> checks, uint32_t percent, bool big_end
     : percent_(percent), big_endian_(big_endian) {
   if (percent == 0) return;
   for (SparseCheck& check : checks) rules_.push_back({std::move(check)});
+}
+
+template <typename T>
+const SparseScans& Checker::scans_of() const {
+  return sizeof(T) == 4 ? *int32_scans_ : *int64_scans_;
 }
 
 void Checker::check(const std::shared_ptr<const Schema>& schema, uint64_t index, const uint64_t* extents,
@@ -87,7 +68,7 @@ std::vector<uint32_t> Checker::fields_read(const std::shared_ptr<const Schema>& 
 }
 
 /// One walk finds all the fields, and never spells out a path too long for a check to name.
-void Checker::bind(const std::shared_ptr<const Schema>& schema) {
+[[gnu::noinline]] void Checker::bind(const std::shared_ptr<const Schema>& schema) {
   std::unordered_map<std::string_view, const Field*> named;
   for (const Rule& rule : rules_) {
     named.insert({{rule.check.indices, nullptr}, {rule.check.bags, nullptr}});
@@ -117,8 +98,9 @@ void Checker::bind(const std::shared_ptr<const Schema>& schema) {
   schema_ = schema;
 }
 
-void Checker::check_runs(const std::shared_ptr<const Schema>& schema, uint64_t index, const uint64_t* extents,
-                         std::span<const Tensor> runs, bool begins, bool ends) {
+[[gnu::flatten]] void Checker::check_runs(const std::shared_ptr<const Schema>& schema, uint64_t index,
+                                          const uint64_t* extents, std::span<const Tensor> runs, bool begins,
+                                          bool ends) {
   if (schema != schema_) bind(schema);
   index_ = index;
   for (Rule& rule : rules_) {
@@ -149,13 +131,13 @@ void Checker::begin(Rule& rule, const uint64_t* extents) const {
 
 /// Calls `scan` with a value of the field's type and each non-empty part of its run, in native byte order.
 template <typename Scan>
-void Checker::scan_field(const Field& field, std::span<const Tensor> runs, Scan scan) const {
-  std::array<uint8_t, 2 * limits::KiB> swapped;
+void Checker::scan_field(const Field& field, std::span<const Tensor> runs, Scan scan) {
   for (Bytes rest = runs[static_cast<size_t>(&field - schema_->fields().data())].data; !rest.empty();) {
     Bytes part = rest;
-    if (big_endian_) {
-      part = Bytes(swapped).first(std::min(rest.size(), swapped.size()));
-      swap_bytes(field.dtype, rest.first(part.size()), swapped.data());
+    if (big_endian_) [[unlikely]] {
+      swapped_.resize(std::min(rest.size(), 8 * limits::KiB));
+      swap_bytes(field.dtype, rest.first(swapped_.size()), swapped_.data());
+      part = swapped_;
     }
     field.dtype == DType::int32 ? scan(int32_t{}, part) : scan(int64_t{}, part);
     rest = rest.subspan(part.size());
@@ -165,7 +147,7 @@ void Checker::scan_field(const Field& field, std::span<const Tensor> runs, Scan 
 template <typename T>
 void Checker::scan_indices(Rule& rule, Bytes run) const {
   const uint64_t height = rule.check.table_height;
-  if (!all_below<T>(run, height)) [[unlikely]] {
+  if (!scans_of<T>().all_below(run, height)) [[unlikely]] {
     for (size_t i = 0; i < run.size() / sizeof(T); ++i) {
       const int64_t value = value_at<T>(run, i);
       if (static_cast<uint64_t>(value) < height) continue;
@@ -198,7 +180,7 @@ void Checker::scan_offsets(Rule& rule, Bytes run) const {
   const size_t count = run.size() / sizeof(T);
   const T first = value_at<T>(run, 0);
   if (rule.bags_seen == 0 && first != 0) fail_value(rule.check.bags, 0, first, "offsets must start at 0");
-  if (first < rule.reached || !never_falls<T>(run)) [[unlikely]] {
+  if (first < rule.reached || !scans_of<T>().never_falls(run)) [[unlikely]] {
     for (size_t i = 0; i < count; ++i) {
       const T offset = value_at<T>(run, i);
       if (offset < rule.reached) {

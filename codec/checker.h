@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "codec/checks.h"
+#include "codec/sparse_scans.h"
 #include "codec/stream.h"
 
 namespace tensorstash {
@@ -45,7 +46,9 @@ class Checker {
                   std::span<const Tensor> runs, bool begins, bool ends);
   void begin(Rule& rule, const uint64_t* extents) const;
   template <typename Scan>
-  void scan_field(const Field& field, std::span<const Tensor> runs, Scan scan) const;
+  void scan_field(const Field& field, std::span<const Tensor> runs, Scan scan);
+  template <typename T>
+  const SparseScans& scans_of() const;
   template <typename T>
   void scan_indices(Rule& rule, Bytes run) const;
   template <typename T>
@@ -54,16 +57,21 @@ class Checker {
   void scan_offsets(Rule& rule, Bytes run) const;
   void finish(const Rule& rule) const;
 
-  [[noreturn]] void fail_field(const std::string& path, const Field* field, const char* needed) const;
-  [[noreturn]] void fail_value(const std::string& path, uint64_t position, int64_t value, std::string_view why) const;
+  [[noreturn, gnu::cold, gnu::noinline]] void fail_field(const std::string& path, const Field* field,
+                                                         const char* needed) const;
+  [[noreturn, gnu::cold, gnu::noinline]] void fail_value(const std::string& path, uint64_t position, int64_t value,
+                                                         std::string_view why) const;
 
   std::vector<Rule> rules_;
   uint32_t percent_;
   bool big_endian_;
+  const SparseScans* int32_scans_ = &sparse_scans(4);
+  const SparseScans* int64_scans_ = &sparse_scans(8);
   std::shared_ptr<const Schema> schema_;
   uint64_t index_ = 0;
   /// What the frame holds of each field.
   std::vector<Tensor> runs_;
+  std::vector<uint8_t> swapped_;
 };
 
 }  // namespace tensorstash

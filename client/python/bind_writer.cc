@@ -58,7 +58,9 @@ class WriterHandle {
 
   void append_batch(nb::handle batch) {
     Rows rows(batch);
-    store_all(rows, {}, [&](size_t /*row*/, Rows::Row element) { writer_->append(element.schema, element.fields); });
+    store_all(rows, {}, [&](size_t /*row*/, Rows::Row element) {
+      writer_->append(element.schema, element.fields, Writer::Checked::yes);
+    });
   }
 
   void put_batch(nb::handle indices, nb::handle batch) {
@@ -67,8 +69,9 @@ class WriterHandle {
     if (rows.size() != positions.size()) {
       fail(Code::invalid_argument, "there are {} indices for a batch of {} rows", positions.size(), rows.size());
     }
-    store_all(rows, positions,
-              [&](size_t row, Rows::Row element) { writer_->put(positions[row], element.schema, element.fields); });
+    store_all(rows, positions, [&](size_t row, Rows::Row element) {
+      writer_->put(positions[row], element.schema, element.fields, Writer::Checked::yes);
+    });
   }
 
   void append_flat(const nb::bytes& flat) {

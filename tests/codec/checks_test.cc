@@ -1,3 +1,5 @@
+#include <hwy/targets.h>
+
 #include <algorithm>
 #include <limits>
 #include <numeric>
@@ -100,6 +102,26 @@ TEST(Checks, IndicesLieInTheTable) {
     }
   }
   EXPECT_THAT(problem_as(DType::int64, lengths_check, {int64_t{1} << 32}, {1}), HasSubstr("4294967296 at position 0"));
+}
+
+TEST(Checks, EveryInstructionSetSeesEveryPosition) {
+  for (const int64_t disabled : Values{HWY_AVX3_DL | HWY_AVX2, HWY_AVX3_DL, 0}) {
+    hwy::DisableTargets(disabled);
+    for (int64_t count : {1, 3, 8, 17, 70}) {
+      Values offsets(count + 1, count);
+      offsets[0] = 0;
+      ASSERT_EQ(problem(offsets_check, Values(count, 9), offsets), "");
+      for (int64_t position = 0; position < count; ++position) {
+        Values ids(count, 9);
+        ids[position] = 10;
+        ASSERT_THAT(problem(offsets_check, ids, offsets), HasSubstr("position " + std::to_string(position) + ";"));
+        Values falling = offsets;
+        falling[position + 1] = position == 0 ? -1 : count - 1;
+        ASSERT_THAT(problem(offsets_check, {}, falling),
+                    HasSubstr(std::to_string(position + 1) + "; offsets must never"));
+      }
+    }
+  }
 }
 
 TEST(Checks, TablesMayBeEmptyOrTallerThanTheDtypeReaches) {

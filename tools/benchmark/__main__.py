@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from . import check, compare, report, scale, stores, training, views
+from . import check, compare, report, scale, sparse_checks, stores, training, views
 
 # Each module has a docstring, `add_arguments(parser)` and `run(arguments)`, which returns the exit status.
 COMMANDS = {
@@ -13,6 +13,7 @@ COMMANDS = {
     "views": views,
     "scale": scale,
     "training": training,
+    "checks": sparse_checks,
 }
 
 

@@ -46,7 +46,9 @@ class Stash:
         that adds to the dataset keeps them unless it gives its own.
         """
         stored_metadata = None if metadata is None else _metadata.encode(metadata)
-        return Writer(self._connection, name, mode, codec, bool(filters), stored_metadata, length, checks, check_percent)
+        return Writer(
+            self._connection, name, mode, codec, bool(filters), stored_metadata, length, checks, check_percent
+        )
 
     @overload
     def dataset(self, name: str, *, follow: Literal[False] = False) -> Dataset: ...
