@@ -62,8 +62,8 @@ void Crew::wait(const std::shared_ptr<Job>& job) {
   Lock lock(mutex_, std::defer_lock);
   while (!job->done_) {
     lock.lock();
-    if (std::shared_ptr<Job> next = job->has_work() ? job : find_work(job->owner_); next && !job->done_) {
-      step(std::move(next), lock);
+    if (const std::shared_ptr<Job> next = job->has_work() ? job : find_work(job->owner_); next && !job->done_) {
+      step(next, lock);
     } else if (!job->done_) {
       await_change(lock, interrupt_interval);
     }
@@ -97,7 +97,7 @@ std::shared_ptr<Job> Crew::find_work(const void* owner) const {
   return nullptr;
 }
 
-void Crew::step(std::shared_ptr<Job> job, Lock& lock) {
+void Crew::step(const std::shared_ptr<Job>& job, Lock& lock) {
   const bool prepares = job->phase_ == Job::Phase::waiting;
   const size_t piece = prepares ? 0 : job->next_piece_++;
   if (prepares) job->phase_ = Job::Phase::preparing;
@@ -155,8 +155,8 @@ void Crew::work() {
   is_worker = true;
   Lock lock(mutex_);
   while (workers_ <= workers_wanted_) {
-    if (std::shared_ptr<Job> job = find_work(nullptr)) {
-      step(std::move(job), lock);
+    if (const std::shared_ptr<Job> job = find_work(nullptr)) {
+      step(job, lock);
     } else if (!await_change(lock, idle_time)) {
       break;
     }

@@ -63,7 +63,7 @@ class Crew {
   void enqueue(const std::shared_ptr<Job>& job, const void* owner, bool background);
   void announce();
   std::shared_ptr<Job> find_work(const void* owner) const;
-  void step(std::shared_ptr<Job> job, Lock& lock);
+  void step(const std::shared_ptr<Job>& job, Lock& lock);
   /// Returns whether anything changed in time.
   bool await_change(Lock& lock, std::chrono::milliseconds timeout);
   void work();
