@@ -97,7 +97,7 @@ std::shared_ptr<Version> Store::choose_version(Slot& slot, const Request& reques
 
 std::shared_ptr<Version> Store::choose_cache(Slot& slot, const Request& request) {
   const auto [sealed, filling] = registry_.find(slot.place);
-  const std::shared_ptr<Version> current = sealed ? sealed : filling;
+  std::shared_ptr<Version> current = sealed ? sealed : filling;
   const bool is_named = current && current->id() == request.version();
   if (request.mode() != Request::REPLACE && !request.version().empty() && !is_named) {
     fail(Code::not_found, "cache {} has been deleted or started again", quote(slot.name));
