@@ -14,6 +14,7 @@ from daemons import PATIENCE_SECONDS
 
 _CLIENTS = 4
 _LENGTH_MAX = 40
+_KINDS = {"create", "replace", "extend", "resume", "flush", "seal", "delete", "checked"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,8 +149,18 @@ class Model:
         for client in self.clients:
             client.check(stash, listing)
 
+    def _done(self):
+        return sum((client.done for client in self.clients), collections.Counter())
+
+    def rounds(self, count):
+        """At least `count`, and on a slow machine more, until every kind of request has been acknowledged."""
+        for number in range(20 * count):
+            if number >= count and set(self._done()) == _KINDS:
+                return
+            yield number
+
     def report(self, tally, occasion):
-        done = sum((client.done for client in self.clients), collections.Counter())
-        assert set(done) == {"create", "replace", "extend", "resume", "flush", "seal", "delete", "checked"}
+        done = self._done()
+        assert set(done) == _KINDS
         tally[f"elements checked after {occasion}"] += done.pop("checked")
         tally[f"requests acknowledged between {occasion}"] += done.total()

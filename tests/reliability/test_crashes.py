@@ -15,7 +15,7 @@ READ_PATHS = ["mapped", "client", "daemon"]
 
 def test_a_killed_daemon_keeps_all_that_it_acknowledged(daemon, tally):
     model, moments = Model(daemon), random.Random(1)
-    for kill in range(rounds(80, 1000)):
+    for kill in model.rounds(rounds(80, 1000)):
         with model.working() as faulted:
             time.sleep(moments.uniform(0, 0.04))
             faulted.set()
@@ -36,7 +36,7 @@ def test_a_file_system_shutdown_keeps_all_that_was_acknowledged(namespace, tmp_p
     namespace.mount_new_image(image, folder, kind, "320M")
     with Daemon(folder / "data", namespace) as daemon:
         model, moments = Model(daemon), random.Random(2)
-        for cut in range(rounds(5, 25)):
+        for cut in model.rounds(rounds(5, 25)):
             with model.working() as faulted:
                 time.sleep(moments.uniform(0.05, 0.15))
                 faulted.set()
