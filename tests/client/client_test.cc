@@ -80,6 +80,7 @@ TEST_P(EachReadPath, ThreadsWriteReadReplaceAndDeleteAtOnce) {
   write_dataset(stash, "shared", 100);
   const Dataset shared = stash.dataset("shared");
   std::vector<std::jthread> threads;
+  threads.reserve(4);
   for (int i = 0; i < 4; ++i) {
     threads.emplace_back([&, name = std::to_string(i)] {
       write_dataset(stash, name, 60);

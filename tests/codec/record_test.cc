@@ -48,8 +48,8 @@ class ElementMaker {
   }
 
  private:
-  void add_node(SchemaBuilder& builder, int depth) {
-    if (depth == 3 || random_() % 8 < static_cast<uint64_t>(1 + 3 * depth)) {
+  void add_node(SchemaBuilder& builder, uint64_t depth) {
+    if (depth == 3 || random_() % 8 < 1 + 3 * depth) {
       const auto dtype = static_cast<DType>(random_() % dtype_traits.size());
       return dtype == DType::none ? builder.leaf(Form::builtin, dtype, 0)
                                   : builder.leaf(Form::array, dtype, random_() % 4);
