@@ -44,8 +44,7 @@ namespace tensorstash {
 HWY_EXPORT(reverse_groups);
 
 size_t swap_width(DType dtype) {
-  if (name_of(dtype) == "variant")
-    fail(Code::unimplemented, "a variant is opaque, so its byte order cannot be changed");
+  if (dtype == DType::variant) fail(Code::unimplemented, "a variant is opaque, so its byte order cannot be changed");
   if (!is_numeric(dtype)) return 1;
   return traits_of(dtype).type_class == DTypeClass::complex ? item_bytes(dtype) / 2 : item_bytes(dtype);
 }

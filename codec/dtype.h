@@ -45,6 +45,7 @@ enum class DType : uint8_t {
   qint16,
   quint16,
   qint32,
+  variant,  ///< TensorFlow's opaque values, laid out as strings: each is a VariantTensorDataProto.
 };
 
 enum class DTypeClass : uint8_t { none, string, unsigned_integer, signed_integer, floating, complex };
@@ -94,9 +95,10 @@ inline constexpr auto dtype_traits = [] {
       {"qint16", 2, signed_integer},
       {"quint16", 2, unsigned_integer},
       {"qint32", 4, signed_integer},
+      {"variant", 0, string},
   });
 }();
-static_assert(dtype_traits.size() == static_cast<size_t>(DType::qint32) + 1);
+static_assert(dtype_traits.size() == static_cast<size_t>(DType::variant) + 1);
 
 constexpr const DTypeTraits& traits_of(DType dtype) { return dtype_traits[static_cast<size_t>(dtype)]; }
 constexpr std::string_view name_of(DType dtype) { return traits_of(dtype).name; }

@@ -7,10 +7,10 @@
 namespace tensorstash {
 namespace {
 
-/// The length of the printable character that `text` starts with, or 0.
-size_t printable_prefix(std::string_view text) {
+/// The length of the well-formed character that `text` starts with, or 0.
+size_t character_prefix(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
+  if (lead < 0x80) return 1;
   const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
   if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
   uint32_t point = lead & (0x7fU >> length);
@@ -19,9 +19,27 @@ size_t printable_prefix(std::string_view text) {
     if ((next & 0xc0) != 0x80) return 0;
     point = point << 6 | (next & 0x3f);
   }
-  constexpr std::array<uint32_t, 5> smallest = {0, 0, 0xa0, 0x800, 0x10000};
+  constexpr std::array<uint32_t, 5> smallest = {0, 0, 0x80, 0x800, 0x10000};
   const bool surrogate = point >= 0xd800 && point <= 0xdfff;
   return point >= smallest[length] && point <= 0x10ffff && !surrogate ? length : 0;
+}
+
+/// The same, but 0 for a control character.
+size_t printable_prefix(std::string_view text) {
+  const auto lead = static_cast<uint8_t>(text[0]);
+  const size_t length = character_prefix(text);
+  const bool control =
+      lead < 0x20 || lead == 0x7f || (lead == 0xc2 && length > 0 && static_cast<uint8_t>(text[1]) < 0xa0);
+  return control ? 0 : length;
+}
+
+bool consists_of(std::string_view text, size_t (*prefix)(std::string_view)) {
+  while (!text.empty()) {
+    const size_t length = prefix(text);
+    if (length == 0) return false;
+    text.remove_prefix(length);
+  }
+  return true;
 }
 
 }  // namespace
@@ -53,13 +71,8 @@ std::string quote(std::string_view text) {
   return quoted + '"';
 }
 
-bool is_printable(std::string_view text) {
-  while (!text.empty()) {
-    const size_t length = printable_prefix(text);
-    if (length == 0) return false;
-    text.remove_prefix(length);
-  }
-  return true;
-}
+bool is_utf8(std::string_view text) { return consists_of(text, character_prefix); }
+
+bool is_printable(std::string_view text) { return consists_of(text, printable_prefix); }
 
 }  // namespace tensorstash

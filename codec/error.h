@@ -37,6 +37,7 @@ class Error : public std::runtime_error {
 /// Users' text in double quotes, with control characters and broken UTF-8 escaped: safe in a log or a terminal.
 std::string quote(std::string_view text);
 
+bool is_utf8(std::string_view text);
 /// Whether `text` is well-formed UTF-8 with no control characters.
 bool is_printable(std::string_view text);
 

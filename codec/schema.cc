@@ -19,7 +19,7 @@ bool form_can_hold(Form form, DType dtype, size_t rank) {
     case Form::array:
       return dtype != DType::none;
     case Form::scalar:
-      return rank == 0 && dtype != DType::none;
+      return rank == 0 && dtype != DType::none && dtype != DType::variant;
     case Form::builtin:
       return rank == 0 && (is_builtin || dtype == DType::none);
     case Form::list:

@@ -14,6 +14,21 @@ bool multiply(uint64_t& product, uint64_t factor) {
   return !__builtin_mul_overflow(product, factor, &product) && product <= size_max;
 }
 
+/// Encodes surrogates too, as Python's "surrogatepass" does.
+std::string utf8_of(std::span<const uint32_t> points) {
+  std::string text;
+  for (const uint32_t point : points) {
+    if (point < 0x80) {
+      text += static_cast<char>(point);
+      continue;
+    }
+    const int tail = (static_cast<int>(std::bit_width(point)) - 2) / 5;
+    text += static_cast<char>(0xff80U >> tail | uint64_t{point} >> 6 * tail);
+    for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80 | (point >> 6 * i & 0x3f));
+  }
+  return text;
+}
+
 }  // namespace
 
 uint64_t checked_sum(uint64_t a, uint64_t b) {
@@ -65,6 +80,14 @@ std::vector<std::string_view> strings_of(const Tensor& tensor) {
   while (!lengths.empty()) strings.push_back(text_of(contents.take(lengths.fixed<uint32_t>())));
   contents.expect_end("the last string");
   return strings;
+}
+
+std::string fixed_string_at(const Tensor& tensor, uint64_t position) {
+  const uint64_t width = tensor.shape.back();
+  std::string text = tensor.dtype == DType::uint32 ? utf8_of(tensor.values<uint32_t>().subspan(position * width, width))
+                                                   : std::string(text_of(tensor.data.subspan(position * width, width)));
+  text.erase(text.find_last_not_of('\0') + 1);
+  return text;
 }
 
 std::string describe(Shape shape) {

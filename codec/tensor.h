@@ -39,6 +39,8 @@ void check_element_bytes(uint64_t bytes);
 void put_strings(std::span<const std::string_view> strings, Buffer& out);
 /// The strings in a tensor of dtype `bytes` or `text`. Throws DataLoss if the lengths disagree with the data.
 std::vector<std::string_view> strings_of(const Tensor& tensor);
+/// One string of a NumPy "S" or "U" array, without its padding; the second as UTF-8.
+std::string fixed_string_at(const Tensor& tensor, uint64_t position);
 
 /// Such as "[3, 224, 224]".
 std::string describe(Shape shape);

@@ -17,13 +17,16 @@ std::span<PyObject*> items_of(nb::handle list) {
   return {PySequence_Fast_ITEMS(list.ptr()), static_cast<size_t>(PyList_GET_SIZE(list.ptr()))};
 }
 
+bool is_variant(const PyTypeObject* type) { return reinterpret_cast<const PyObject*>(type) == hooks().variant.ptr(); }
+
 /// The dtype of a builtin scalar's type, or `none`.
 DType builtin_dtype(const PyTypeObject* type) {
   if (type == &PyLong_Type) return DType::int64;
   if (type == &PyUnicode_Type) return DType::text;
   if (type == &PyFloat_Type) return DType::float64;
   if (type == &PyBytes_Type) return DType::bytes;
-  return type == &PyBool_Type ? DType::boolean : DType::none;
+  if (type == &PyBool_Type) return DType::boolean;
+  return is_variant(type) ? DType::variant : DType::none;
 }
 
 /// Writes a builtin int, float or bool. Returns false for an int that does not fit.
@@ -77,7 +80,7 @@ std::string dtype_text(nb::handle array) { return Utf8(nb::str(nb::handle(nb::ge
 bool Leaf::measure(nb::handle value, uint64_t bytes_before) {
   if (is_plain_array(value)) {
     measure_array(value, bytes_before);
-  } else if (PyUnicode_CheckExact(value.ptr()) || PyBytes_CheckExact(value.ptr())) {
+  } else if (PyUnicode_CheckExact(value.ptr()) || PyBytes_CheckExact(value.ptr()) || is_variant(Py_TYPE(value.ptr()))) {
     measure_string(value, Form::builtin, bytes_before);
   } else if (PyList_CheckExact(value.ptr())) {
     return measure_list(value, bytes_before);
@@ -110,7 +113,7 @@ bool Leaf::measure_builtin(nb::handle value) {
 void Leaf::measure_string(nb::handle value, Form form, uint64_t bytes_before) {
   source_ = nb::borrow(value);
   if (PyBytes_Check(value.ptr())) {
-    describe_as(form, DType::bytes, {});
+    describe_as(form, is_variant(Py_TYPE(value.ptr())) ? DType::variant : DType::bytes, {});
     size_bytes_ = view_of_bytes(value).size();
     data_ = view_of_bytes(value).data();
     return;

@@ -144,6 +144,7 @@ void start_runtime() {
       .make_named_tuple = load_hook("tensorstash._types", "make_named_tuple"),
       .make_custom = load_hook("tensorstash._types", "make_custom"),
       .field_list = load_hook("tensorstash._types", "FieldList"),
+      .variant = load_hook("tensorstash._types", "Variant"),
       .dtype_name = load_hook("tensorstash._dtypes", "dtype_name"),
       .numpy_dtype = load_hook("tensorstash._dtypes", "numpy_dtype"),
       .inspect_tensor = load_hook("tensorstash._torch", "inspect_tensor"),

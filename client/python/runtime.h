@@ -141,6 +141,7 @@ struct Hooks {
   nb::handle make_named_tuple;
   nb::handle make_custom;
   nb::handle field_list;
+  nb::handle variant;
   nb::handle dtype_name;
   nb::handle numpy_dtype;
   nb::handle inspect_tensor;

@@ -56,7 +56,8 @@ nb::object make_number(DType dtype, const uint8_t* data) {
 
 nb::object make_string(DType dtype, std::string_view string) {
   if (dtype == DType::text) return make_str(string);
-  return owned(PyBytes_FromStringAndSize(string.data(), static_cast<Py_ssize_t>(string.size())));
+  nb::object bytes = owned(PyBytes_FromStringAndSize(string.data(), static_cast<Py_ssize_t>(string.size())));
+  return dtype == DType::variant ? call(hooks().variant, bytes) : bytes;
 }
 
 nb::object make_object_array(const Tensor& field) {

@@ -48,6 +48,7 @@ TEST(ByteOrder, ReversesEachValueOrEachHalfOfAComplexOne) {
 
 TEST(ByteOrder, RefusesPartOfAValue) {
   std::vector<uint8_t> values = counting(12);
+  EXPECT_ERROR(swap_bytes(DType::variant, values), Code::unimplemented, "variant is opaque");
   EXPECT_ERROR(swap_bytes(DType::complex64, values), Code::invalid_argument, "12 bytes .* complex64");
   EXPECT_EQ(values, counting(12));
 }

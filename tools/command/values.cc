@@ -94,26 +94,6 @@ Value load_number(DType dtype, const uint8_t* from) {
   return Complex{load_real(part, from), load_real(part, from + item_bytes(part))};
 }
 
-/// Encodes surrogates too, as Python's "surrogatepass" does.
-std::string utf8_of(std::span<const uint32_t> points) {
-  std::string text;
-  for (const uint32_t point : points) {
-    if (point < 0x80) {
-      text += static_cast<char>(point);
-      continue;
-    }
-    const int tail = (static_cast<int>(std::bit_width(point)) - 2) / 5;
-    text += static_cast<char>(0xff80U >> tail | uint64_t{point} >> 6 * tail);
-    for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80 | (point >> 6 * i & 0x3f));
-  }
-  return text;
-}
-
-std::string without_padding(std::string text) {
-  text.erase(text.find_last_not_of('\0') + 1);
-  return text;
-}
-
 }  // namespace
 
 Values::Values(const Tensor& tensor, Form form)
@@ -127,11 +107,7 @@ Value Values::operator[](uint64_t position) const {
   if (form_ == Form::big_integer) return BigInteger{std::string(strings_[position])};
   if (is_string(dtype)) return String{std::string(strings_[position]), dtype == DType::text};
   if (shape_.size() == tensor_.shape.size()) return load_number(dtype, &tensor_.data[position * item_bytes(dtype)]);
-  const uint64_t width = tensor_.shape.back();
-  if (form_ == Form::fixed_text) {
-    return String{without_padding(utf8_of(tensor_.values<uint32_t>().subspan(position * width, width))), true};
-  }
-  return String{without_padding(std::string(text_of(tensor_.data.subspan(position * width, width)))), false};
+  return String{fixed_string_at(tensor_, position), form_ == Form::fixed_text};
 }
 
 std::string_view shown_dtype(Form form, DType dtype) {

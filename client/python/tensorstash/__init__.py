@@ -21,7 +21,7 @@ from tensorstash._errors import (
 from tensorstash._follower import Follower
 from tensorstash._loader import Loader
 from tensorstash._stash import Stash, connect, serve
-from tensorstash._types import FieldList, register
+from tensorstash._types import FieldList, Variant, register
 from tensorstash._view import View
 from tensorstash._views import mix
 from tensorstash._writer import Writer
@@ -47,6 +47,7 @@ __all__ = [
     "Stash",
     "Unavailable",
     "Unimplemented",
+    "Variant",
     "Verification",
     "View",
     "Writer",

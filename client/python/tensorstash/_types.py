@@ -18,6 +18,15 @@ _Class = TypeVar("_Class", bound=type)
 _Convert = Callable[[Any], Any]
 
 
+class Variant(bytes):
+    """One of TensorFlow's opaque values, such as a ragged tensor: the bytes of its VariantTensorDataProto."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"tensorstash.Variant({bytes(self)!r})"
+
+
 class FieldList(list[Any]):
     """In a batch, the place of a list that each element has. A plain list there holds one value for each row."""
 
@@ -52,7 +61,7 @@ class Kind:
     UNKNOWN, MAPPING, LIST, NAMED_TUPLE, TENSOR, CUSTOM = range(6)
 
 
-_NATIVE = (dict, tuple, list, int, float, bool, str, bytes, types.NoneType, np.ndarray)
+_NATIVE = (dict, tuple, list, int, float, bool, str, bytes, Variant, types.NoneType, np.ndarray)
 _encoders: dict[type, _Convert] = {}
 _decoders: dict[str, _Convert] = dict(_vision.DECODERS)
 _registered_tuples: dict[str, type] = {}
