@@ -167,6 +167,7 @@ Writer::Writer(const std::shared_ptr<Channel>& channel, const std::string& name,
     open.set_check_percent(static_cast<uint32_t>(*options.check_percent));
   }
   open.set_big_endian(options.big_endian);
+  open.set_all_or_nothing(options.all_or_nothing);
   open.set_cache_key(options.cache_key);
   open.set_version(options.version);
   open.set_build_key(options.build_key);

@@ -38,6 +38,8 @@ struct WriterOptions {
   std::optional<uint64_t> check_percent;
   /// The fields' numbers are big-endian, and the daemon swaps them. The lengths in an array of strings never are.
   bool big_endian = false;
+  /// If the writer is abandoned or its process dies before a flush, its version is deleted and not left filling.
+  bool all_or_nothing = false;
 
   /// Set it to fill the cache with this name and key. Writers with a length always join, and one without starts afresh.
   /// If `Writer::opened` is sealed, there is nothing to write.

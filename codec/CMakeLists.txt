@@ -8,3 +8,4 @@ target_include_directories(tensorstash_codec PUBLIC $<BUILD_INTERFACE:${PROJECT_
 target_include_directories(tensorstash_codec SYSTEM PUBLIC $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}>)
 target_link_libraries(tensorstash_codec PUBLIC fmt::fmt protobuf::libprotobuf-lite PkgConfig::tensorstash_codec_libraries)
 add_subdirectory(filters)
+add_subdirectory(tensorflow)

@@ -9,6 +9,7 @@ add_executable(tensorstash_command
   command/terminal.cc
   command/text_element.cc
   command/text_report.cc
+  command/transfer.cc
   command/values.cc)
 set_target_properties(tensorstash_command PROPERTIES OUTPUT_NAME tensorstash)
 target_link_libraries(tensorstash_command PRIVATE tensorstash_client fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -10,6 +10,7 @@
 #include "codec/compressor.h"
 #include "codec/fail.h"
 #include "codec/limits.h"
+#include "codec/tensorflow/compressed_element.h"
 
 namespace tensorstash::formats {
 namespace {
@@ -87,9 +88,7 @@ class SnappyReader final : public Decompressor {
   bool read(uint64_t /*wanted*/, Buffer& out) override {
     if (in_->at_end()) return false;
     const Bytes block = in_->take(__builtin_bswap32(load<uint32_t>(in_->take(sizeof(uint32_t)).data())));
-    const uint64_t size = ByteReader(block).varint(limits::element_bytes, "a snappy block's size");
-    // The densest code is three bytes that repeat 64.
-    if (size / 64 > block.size() / 3) fail(Code::data_loss, "{} bytes of snappy cannot hold {}", block.size(), size);
+    const uint64_t size = tf::snappy_block_bytes(block);
     const MutableBytes target(out.extend(size), size);
     decompress(Codec::snappy, block, {&target, 1});
     return true;

@@ -36,6 +36,8 @@ struct Format {
   void (*read)(InputFile& file, const Sink& sink) = nullptr;
   /// Throws InvalidArgument, naming the field, for what the format cannot hold. The caller publishes the output.
   void (*write)(const Elements& elements, Output& output) = nullptr;
+  /// How much there is to read, where that is more than the file itself.
+  uint64_t (*bytes)(InputFile& file) = nullptr;
 };
 
 std::span<const Format> all_formats();

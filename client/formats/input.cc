@@ -28,13 +28,16 @@ InputFile::InputFile(const Path& path, std::function<void(uint64_t)> on_read) tr
   if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) {
     fail(Code::invalid_argument, "{} is not a regular file, so it cannot be imported", quote(path.native()));
   }
+  const uint64_t count = std::min(size_, step_bytes_min);
+  read_at(0, {head_.extend(count), count});
+  content_ = head_.bytes();
 } catch (const Error& error) {
   throw LocatedError(error.code(), error.what());
 }
 
 void InputFile::read_at(uint64_t offset, MutableBytes out) {
   if (offset > size_ || out.size() > size_ - offset) fail_short(out.size(), size_ - std::min(offset, size_));
-  if (!fd_) {
+  if (offset + out.size() <= content_.size()) {
     std::copy_n(content_.data() + offset, out.size(), out.data());
     return;
   }

@@ -41,6 +41,8 @@ class InputFile {
   Fd fd_;
   uint64_t size_ = 0;
   Bytes content_;
+  /// The start of a real file, which every format looks at.
+  Buffer head_;
   std::function<void(uint64_t)> on_read_;
   uint64_t mark_ = 0;
   bool mark_decompressed_ = false;
@@ -74,8 +76,10 @@ class Input {
 
   /// The bytes that have been taken or skipped.
   uint64_t position() const { return dropped_ + next_; }
-  /// Errors from here on name this position.
-  void mark() { file_.mark(decompressor_ ? position() : start_ + position(), decompressor_ != nullptr); }
+  /// Errors from here on name this position, or the one so many bytes `ahead`.
+  void mark(uint64_t ahead = 0) {
+    file_.mark((decompressor_ ? 0 : start_) + position() + ahead, decompressor_ != nullptr);
+  }
 
  private:
   size_t held() const { return buffer_.size() - next_; }

@@ -27,6 +27,7 @@ void bind_dataset(nb::module_& module);
 void bind_view(nb::module_& module);
 void bind_batcher(nb::module_& module);
 void bind_loader(nb::module_& module);
+void bind_transfer(nb::module_& module);
 
 nb::dict info_as_dict(const DatasetInfo& info);
 

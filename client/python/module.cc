@@ -16,4 +16,5 @@ NB_MODULE(_core, module) {
   bind_view(module);
   bind_batcher(module);
   bind_loader(module);
+  bind_transfer(module);
 }

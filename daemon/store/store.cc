@@ -51,6 +51,7 @@ std::shared_ptr<Store::Writer> Store::open_writer(const Request& request, std::f
   writer->slot_ = slot_for(request.name(), request.cache_key());
   writer->id_ = ++last_writer_;
   writer->has_hung_up_ = std::move(has_hung_up);
+  writer->all_or_nothing_ = request.all_or_nothing();
   Slot& slot = *writer->slot_;
   const std::shared_ptr<Slot> named = slot_for(request.name());
   const std::lock_guard name_lock(named->mutex);
@@ -130,6 +131,12 @@ void Store::close(Writer& writer) {
 void Store::abandon(Writer& writer) {
   Slot& slot = *writer.slot_;
   const std::lock_guard lock(slot.mutex);
+  const bool alone = slot.writers.size() == (writer.attached_ ? 1 : 0);
+  if (writer.all_or_nothing_ && alone && registry_.find(slot.place).filling == writer.version_ &&
+      !writer.version_->manifest()->flushed()) {
+    end_fill(slot, nullptr);
+    return registry_.retire(writer.version_);
+  }
   if (writer.attached_) guarded(slot, [&] { leave(slot, writer); });
 }
 

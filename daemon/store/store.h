@@ -37,6 +37,7 @@ class Store {
     uint64_t first_index_ = 0;
     std::string checks_;
     uint32_t check_percent_ = 100;
+    bool all_or_nothing_ = false;
     std::function<bool()> has_hung_up_;
     /// Why it may not go on.
     std::exception_ptr shut_out_;

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <string_view>
 
+#include "client/formats/format.h"
 #include "codec/error.h"
 
 namespace tensorstash::command {
@@ -39,6 +40,14 @@ void add_shared_options(CLI::App& app, Arguments& arguments) {
                                        "(default: $TENSORSTASH_ADDRESS, else the system daemon)")
       ->type_name("ADDRESS");
   app.add_flag("--json", arguments.json, "Print one JSON value, and errors as JSON on standard error");
+}
+
+void add_format(CLI::App& action, Arguments& arguments, const char* description) {
+  std::vector<std::string> names;
+  for (const formats::Format& format : formats::all_formats()) names.emplace_back(format.name);
+  action.add_option("--format", arguments.format, description)
+      ->type_name("")
+      ->check(CLI::IsMember(names, CLI::ignore_case));
 }
 
 void add_actions(CLI::App& app, Arguments& arguments) {
@@ -80,6 +89,26 @@ void add_actions(CLI::App& app, Arguments& arguments) {
                  "Keeps the order and the metadata. Elements after one that is left out get lower indices.");
   add_name(salvage, "The damaged dataset, which stays as it is")->required();
   salvage->add_option("NEW", arguments.new_name, "A name that is not in use")->type_name("")->required();
+
+  CLI::App* const in = add_action(Action::import_files, "import", "Make a dataset from files",
+                                  "Folders and globs are read in natural order. If it fails, nothing has changed.");
+  add_name(in)->required();
+  in->add_option("PATH", arguments.paths, "Files, folders or globs")->type_name("")->required();
+  add_format(*in, arguments, "By default, each file's content or name tells");
+  in->add_option("--mode", arguments.mode, "What to do if the dataset exists; create, the default, refuses")
+      ->type_name("")
+      ->check(CLI::IsMember({"create", "replace", "extend"}));
+  in->add_option("--codec", arguments.codec, "By default snappy")
+      ->type_name("")
+      ->check(CLI::IsMember({"snappy", "zstd", "none"}));
+
+  CLI::App* const out = add_action(Action::export_files, "export", "Write a dataset to a file or a folder",
+                                   "The output appears whole or not at all.");
+  add_name(out)->required();
+  const auto set_path = [&arguments](const std::string& path) { arguments.paths = {path}; };
+  out->add_option_function<std::string>("PATH", set_path, "What to make")->type_name("")->required();
+  add_format(*out, arguments, "By default, the path's extension tells");
+  out->add_flag("--force", arguments.force, "Replace what is there");
 
   add_action(Action::status, "status", "Show the daemon's state and disk use", "");
 }

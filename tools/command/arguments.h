@@ -4,10 +4,11 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 namespace tensorstash::command {
 
-enum class Action : uint8_t { ls, info, get, rm, verify, salvage, status };
+enum class Action : uint8_t { ls, info, get, rm, verify, salvage, import_files, export_files, status };
 
 struct Arguments {
   Action action = Action::ls;
@@ -17,6 +18,12 @@ struct Arguments {
   std::string new_name;
   /// Negative to count from the end.
   int64_t index = 0;
+  std::vector<std::string> paths;
+  /// Empty if the files are to tell.
+  std::string format;
+  std::string mode = "create";
+  std::string codec = "snappy";
+  bool force = false;
   bool json = false;
 };
 

@@ -240,6 +240,18 @@ class JsonReport final : public Report {
            {"left_out", json_of(salvaged.left_out)}});
   }
 
+  void imported(const std::string& name, const Imported& imported) override {
+    print({{"name", name},
+           {"elements", imported.elements},
+           {"files", imported.files},
+           {"bytes", imported.bytes},
+           {"skipped", std::vector<std::string>(imported.skipped.begin(), imported.skipped.end())}});
+  }
+
+  void exported(const std::string& name, const std::string& path, uint64_t elements) override {
+    print({{"name", name}, {"path", path}, {"elements", elements}});
+  }
+
   void status(const std::string& address, const DaemonStatus& status) override {
     print({{"address", address},
            {"version", status.version},

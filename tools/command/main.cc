@@ -8,6 +8,7 @@
 
 #include "tools/command/arguments.h"
 #include "tools/command/report.h"
+#include "tools/command/transfer.h"
 
 namespace tensorstash::command {
 namespace {
@@ -65,6 +66,12 @@ int run(const Arguments& arguments, Report& report) {
     }
     case Action::salvage:
       report.salvaged(salvage(stash, name, arguments.new_name));
+      break;
+    case Action::import_files:
+      report.imported(name, import_dataset(stash, name, arguments));
+      break;
+    case Action::export_files:
+      report.exported(name, arguments.paths[0], export_dataset(stash, name, arguments));
       break;
     case Action::status:
       report.status(stash.address(), stash.status());

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "client/formats/transfer.h"
 #include "tools/command/recovery.h"
 
 namespace tensorstash::command {
@@ -19,6 +20,8 @@ class Report {
   virtual void removed(const std::string& name) = 0;
   virtual void verified(const Findings& findings) = 0;
   virtual void salvaged(const Salvaged& salvaged) = 0;
+  virtual void imported(const std::string& name, const Imported& imported) = 0;
+  virtual void exported(const std::string& name, const std::string& path, uint64_t elements) = 0;
   virtual void status(const std::string& address, const DaemonStatus& status) = 0;
   /// `kind` is such as "NotFound".
   virtual void error(std::string_view kind, std::string_view message) = 0;

@@ -1,7 +1,6 @@
 #include "tools/command/terminal.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -11,8 +10,6 @@
 
 namespace tensorstash::command {
 namespace {
-
-constexpr const char* clear_line = "\r\033[K";
 
 /// The columns that `text` takes in a terminal, found from how much fmt would pad it.
 size_t width_of(std::string_view text) {
@@ -61,19 +58,6 @@ void print_table(const Table& rows, std::string_view alignment, std::string_view
     line.erase(line.find_last_not_of(' ') + 1);
     fmt::print("{}\n", line);
   }
-}
-
-Progress::Progress(std::string_view name, uint64_t total)
-    : label_(shown(name)), total_(total), visible_(total > 0 && isatty(STDERR_FILENO) == 1) {}
-
-Progress::~Progress() {
-  if (percent_ > 0) std::fputs(clear_line, stderr);
-}
-
-void Progress::show(uint64_t done) {
-  if (!visible_) return;
-  const uint64_t percent = 100 * done / total_;
-  if (percent_.exchange(percent) != percent) fmt::print(stderr, "{}{}: {}%", clear_line, label_, percent);
 }
 
 }  // namespace tensorstash::command

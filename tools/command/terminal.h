@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -23,22 +22,5 @@ std::string counted(uint64_t count, std::string_view noun);
 using Table = std::vector<std::vector<std::string>>;
 /// `alignment` has a '<' or '>' for each column.
 void print_table(const Table& rows, std::string_view alignment, std::string_view indent = {});
-
-/// A percentage on standard error, if that is a terminal. It is gone when the work ends. Thread-safe.
-class Progress {
- public:
-  Progress(std::string_view name, uint64_t total);
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress();
-
-  void show(uint64_t done);
-
- private:
-  std::string label_;
-  uint64_t total_;
-  bool visible_;
-  std::atomic<uint64_t> percent_ = 0;
-};
 
 }  // namespace tensorstash::command

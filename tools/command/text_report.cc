@@ -146,6 +146,16 @@ class TextReport final : public Report {
     print_bad_elements("left out", salvaged.left_out);
   }
 
+  void imported(const std::string& name, const Imported& imported) override {
+    fmt::print("imported {} from {} ({}) to {}\n", counted(imported.elements, "element"),
+               counted(imported.files, "file"), shown_bytes(imported.bytes), quote(name));
+    for (const std::filesystem::path& path : imported.skipped) fmt::print("  skipped {}\n", shown(path.native()));
+  }
+
+  void exported(const std::string& name, const std::string& path, uint64_t elements) override {
+    fmt::print("exported {} from {} to {}\n", counted(elements, "element"), quote(name), quote(path));
+  }
+
   void status(const std::string& address, const DaemonStatus& status) override {
     const uint64_t seconds = status.uptime_seconds;
     const Table table = {

@@ -135,3 +135,23 @@ def field_digests(flat: bytes) -> dict[str, object]: ...
 def process_age_ms() -> int: ...
 def count(value: object, what: str) -> int: ...
 def pad(array: object, paddings: list[tuple[int, int]], value: float) -> Any: ...
+def import_files(
+    stash: Stash,
+    name: str,
+    paths: list[bytes],
+    format: str,
+    mode: str,
+    codec: str,
+    filters: bool,
+    metadata: str | None,
+    progress: bool,
+) -> None: ...
+def export_files(
+    source: View | Callable[[int], list[Any]],
+    size: int,
+    epoch: int,
+    path: bytes,
+    format: str,
+    force: bool,
+    progress: bool,
+) -> None: ...

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, overload
 
-from tensorstash import _metadata
+from tensorstash import _core, _metadata
 from tensorstash._cache import Cache
 from tensorstash._checks import Check
 from tensorstash._connection import Connection
@@ -106,6 +106,30 @@ class Stash:
 
         settings = codec, bool(filters), None if metadata is None else _metadata.encode(metadata)
         return build(self._connection, name, fn, inputs, workers, version, mode, settings, progress)
+
+    def import_files(
+        self,
+        name: str,
+        paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        *,
+        format: str | None = None,
+        mode: Literal["create", "replace", "extend"] = "create",
+        codec: Literal["snappy", "zstd", "none"] = "snappy",
+        filters: bool = True,
+        metadata: object = None,
+        progress: bool = True,
+    ) -> Dataset:
+        """Stores the elements of files, folders and globs, and returns the dataset. If it fails, nothing has changed.
+
+        Without `format`, each file's content or name tells. `progress` shows a bar if standard error is a terminal.
+        """
+        listed = [paths] if isinstance(paths, str | bytes | os.PathLike) else paths
+        encoded = [os.fsencode(os.path.expanduser(path)) for path in listed]
+        stored = None if metadata is None else _metadata.encode(metadata)
+        _core.import_files(
+            self._connection, name, encoded, format or "", mode, codec, bool(filters), stored, bool(progress)
+        )
+        return self.dataset(name)
 
     def list(self, *, filling: bool = False) -> list[str]:
         """The names of the sealed datasets, sorted; with `filling`, also of those that are not sealed yet."""

@@ -1,6 +1,7 @@
 """What every sequence of elements can do: datasets, caches, and the views that are made from them."""
 
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, SupportsIndex
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 _READ_AHEAD_BYTES = 16 << 20
 _READ_AHEAD_ELEMENTS = 64
+_EXPORTED_AT_ONCE = 8
 _BATCHERS_KEPT = 16
 _NONE = ()
 
@@ -174,6 +176,25 @@ class View:
         `options` are the loader's. Each pass over it is the next epoch.
         """
         return _tensorflow.to_tf(self, batch_size, options)
+
+    def export(
+        self, path: str | os.PathLike[str], format: str | None = None, *, force: bool = False, progress: bool = True
+    ) -> None:
+        """Writes the elements to a file or a folder, which appears whole or not at all.
+
+        Without `format`, the path's extension tells. Only `force` replaces what is there. `progress` shows a bar if
+        standard error is a terminal.
+        """
+        # Some formats read twice, and must see the same random draws.
+        seed, length = self._fresh_seed(), len(self)
+
+        def read(first: int) -> list[Any]:
+            return self._read_at(range(first, min(first + _EXPORTED_AT_ONCE, length)), self._epoch, seed)
+
+        native = None if self._open_layout else self._native()
+        target = os.fsencode(os.path.expanduser(path))
+        source = read if native is None else native
+        _core.export_files(source, length, self._epoch, target, format or "", bool(force), bool(progress))
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses which epoch of a mix is read by index, as torch's DataLoader does. A `loader` has its own epoch."""

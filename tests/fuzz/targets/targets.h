@@ -22,6 +22,8 @@ extern const Target frames;
 extern const Target records;
 extern const Target filters;
 extern const Target manifests;
+extern const Target tensors;
+extern const Target tfrecords;
 
 /// Throws std::logic_error, which nothing here catches.
 inline void require(bool holds, const char* what) {
