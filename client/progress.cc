@@ -17,14 +17,14 @@ constexpr int label_columns = 40;
 
 }  // namespace
 
-Progress::Progress(std::string_view name)
+ProgressBar::ProgressBar(std::string_view name)
     : label_(is_printable(name) ? std::string(name) : quote(name)), visible_(isatty(STDERR_FILENO) == 1) {}
 
-Progress::~Progress() {
+ProgressBar::~ProgressBar() {
   if (percent_ >= 0) std::fputs(clear_line, stderr);
 }
 
-void Progress::show(uint64_t done, uint64_t total) {
+void ProgressBar::show(uint64_t done, uint64_t total) {
   if (!visible_ || total == 0) return;
   const auto percent = static_cast<int>(100 * done / total);
   if (percent_.exchange(percent) == percent) return;

@@ -8,12 +8,12 @@
 namespace tensorstash {
 
 /// A bar on standard error, if that is a terminal. It is gone when the work ends. Thread-safe.
-class Progress {
+class ProgressBar {
  public:
-  explicit Progress(std::string_view name);
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress();
+  explicit ProgressBar(std::string_view name);
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
 
   void show(uint64_t done, uint64_t total);
 

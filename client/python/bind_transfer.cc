@@ -10,7 +10,7 @@ namespace {
 
 using namespace nb::literals;
 
-ProgressCallback shown_on(Progress& bar, bool wanted) {
+ProgressCallback shown_on(ProgressBar& bar, bool wanted) {
   if (!wanted) return {};
   return [&bar](uint64_t done, uint64_t total) { bar.show(done, total); };
 }
@@ -20,7 +20,7 @@ void import_paths(StashHandle& stash, nb::handle name, const nb::list& paths, nb
   const std::string text = Utf8(name, "a dataset's name").string();
   std::vector<std::filesystem::path> arguments;
   for (const nb::handle path : paths) arguments.emplace_back(view_of_bytes(nb::cast<nb::bytes>(path)));
-  Progress bar(text);
+  ProgressBar bar(text);
   ImportOptions options{.format = Utf8(format, "format").string(),
                         .writer{.mode = write_mode_named(Utf8(mode, "mode").view()),
                                 .codec = codec_named(Utf8(codec, "codec").view()),
@@ -44,7 +44,7 @@ std::vector<Element> copies_of(const FlatElements& flat) {
 void export_elements(nb::handle source, uint64_t size, uint64_t epoch, const nb::bytes& path, nb::handle format,
                      bool force, bool progress) {
   const std::filesystem::path target(view_of_bytes(path));
-  Progress bar(target.native());
+  ProgressBar bar(target.native());
   const ExportOptions options{Utf8(format, "format").string(), force, shown_on(bar, progress), epoch};
   if (nb::isinstance<ViewHandle>(source)) {
     const View& view = *nb::cast<ViewHandle&>(source).view;

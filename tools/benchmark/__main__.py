@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from . import check, compare, report, scale, sparse_checks, stores, training, views
+from . import check, compare, imports, report, scale, sparse_checks, stores, training, views
 
 # Each module has a docstring, `add_arguments(parser)` and `run(arguments)`, which returns the exit status.
 COMMANDS = {
@@ -12,6 +12,7 @@ COMMANDS = {
     "check": check,
     "views": views,
     "scale": scale,
+    "imports": imports,
     "training": training,
     "checks": sparse_checks,
 }
@@ -21,6 +22,8 @@ def _needs(arguments: argparse.Namespace) -> list[str]:
     """What tools/bench must install for a command. One that has no `--stores` may name them with `set_defaults`."""
     if arguments.command == "training":
         return ["training"]
+    if arguments.command == "imports":
+        return ["tensorstash", "imports"]
     groups = {
         "tensorstash": stores.STASH | stores.THIN_CLIENT,
         "valkey": stores.VALKEY,

@@ -17,7 +17,7 @@ Findings::Checked check(const Stash& stash, const DatasetInfo& listed) {
     const Dataset dataset =
         listed.cache_key.empty() ? stash.dataset(listed.name) : stash.dataset_version(listed.version);
     checked.length = dataset.size();
-    Progress progress(listed.name);
+    ProgressBar progress(listed.name);
     checked.verification = dataset.verify([&](uint64_t done) { progress.show(done, dataset.size()); });
   } catch (const Error& error) {
     if (error.code() != Code::data_loss) throw;
@@ -70,7 +70,7 @@ Salvaged salvage(const Stash& stash, const std::string& name, const std::string&
   const Dataset dataset = stash.dataset(name);
   Writer writer = create_like(stash, new_name, dataset.info());
   Salvaged salvaged{.name = name, .new_name = new_name};
-  Progress progress(name);
+  ProgressBar progress(name);
   Checker checker(dataset.info().checks);
   for (uint64_t index = 0; index < dataset.size(); ++index) {
     progress.show(index, dataset.size());

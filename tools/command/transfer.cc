@@ -22,7 +22,7 @@ auto with_bar_and_cleanup(const std::string& name, Work work) try {
   }
   std::signal(SIGXFSZ, SIG_IGN);
   set_interrupt_check([] { return received != 0; });
-  Progress bar(name);
+  ProgressBar bar(name);
   return work([&](uint64_t done, uint64_t total) { bar.show(done, total); });
 } catch (const Interrupted&) {
   std::raise(received);
