@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <vector>
 
 #include "codec/fail.h"
 
@@ -48,6 +49,24 @@ void make_folders(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path, error);
   if (error) fail_errno("make the folder " + quote(path.native()), error.value());
+}
+
+/// A folder may hold a file for each element. Then one sync of the whole file system is far quicker, though it also
+/// waits for what other programs have written.
+void sync_all(const fs::path& root) {
+  constexpr size_t synced_singly_max = 32;
+  std::vector<fs::path> paths = {root};
+  if (is_folder(root)) {
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root)) {
+      paths.push_back(entry.path());
+      if (paths.size() <= synced_singly_max) continue;
+      if (::syncfs(Fd::open(root, O_RDONLY).get()) != 0) fail_errno("sync the export");
+      return;
+    }
+  }
+  for (const fs::path& path : paths) {
+    if (::fsync(Fd::open(path, O_RDONLY).get()) != 0) fail_errno("sync the export");
+  }
 }
 
 /// Returns false, with errno set, if it fails.
@@ -147,11 +166,8 @@ void Output::check_replaceable() const {
 
 void Output::publish() {
   check_replaceable();
-  const Fd staged = Fd::open(staged_, O_RDONLY);
-  // A folder may hold a file for each element, and one sync for them all is far quicker.
+  sync_all(staged_);
   const bool folder = is_folder(staged_);
-  if ((folder ? ::syncfs(staged.get()) : ::fsync(staged.get())) != 0) fail_errno("sync " + quote(target_.native()));
-
   const fs::path old = staging_ / "old";
   const bool set_aside = force_ && is_there(target_) && (folder || is_folder(target_));
   if (set_aside && std::rename(target_.c_str(), old.c_str()) != 0) fail_errno("replace " + quote(target_.native()));

@@ -11,11 +11,12 @@ import tensorstash as ts
 
 Pair = collections.namedtuple("Pair", ["z", "a"])
 NUMBERS = [np.bool_, np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64, np.float16]
-NUMBERS += [np.float32, np.float64, np.complex64, np.complex128]
-NUMBERS += [ml_dtypes.bfloat16, ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fn]
+NUMBERS += [np.float32, np.float64, np.complex64, np.complex128, ml_dtypes.bfloat16]
 ARRAYS = [np.array([[0, 1, -1], [100, -7, 3]]).astype(dtype) for dtype in NUMBERS]
 ARRAYS += [np.array([[b"", b"a\0"], [b"\xff" * 200, b"b"]], object), np.array(b"lone", object)]
 ARRAYS += [np.array(1.5, np.float32), np.zeros((0, 3), np.int32), np.zeros((2, 0), object)]
+# TensorFlow can neither map nor serialise these.
+FLOAT8 = [np.array([1, -2], dtype) for dtype in (ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fn)]
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +65,7 @@ def test_tfrecord_widens_what_it_can(tf, store, stash, tmp_path):
     assert values == {"i": [-1, 2], "b": [1], "f": [0.5], "s": ["é".encode()], "u": [b"a", "猫猫".encode()]}
 
 
+@pytest.mark.filterwarnings("ignore:Encoding a StructuredValue")
 def test_saved_dataset(tf, stash, tmp_path):
     source = tf.data.Dataset.range(5).map(
         lambda i: {"é": tf.range(i), "b": Pair(tf.strings.as_string(i), (i, None)), "all": tuple(ARRAYS)}
@@ -94,14 +96,15 @@ def test_ragged_and_sparse_tensors_go_out_as_they_came_in(tf, stash, tmp_path):
 
 def test_compressed_element(tf, stash, tmp_path):
     optional = tf.raw_ops.OptionalFromValue(components=[tf.constant([5, 6])])
-    components = [*map(tf.constant, ARRAYS[:-1]), tf.zeros((2, 0), tf.string), optional]
+    arrays = FLOAT8 + ARRAYS
+    components = [*map(tf.constant, arrays[:-1]), tf.zeros((2, 0), tf.string), optional]
     tensor = tf.make_tensor_proto(0).FromString(
         tf.io.serialize_tensor(tf.raw_ops.CompressElement(components=components)).numpy()
     )
     start = next(i for i, byte in enumerate(tensor.tensor_content) if byte < 0x80) + 1
     (tmp_path / "theirs").write_bytes(tensor.variant_val.add().FromString(tensor.tensor_content[start:]).metadata)
     dataset = stash.import_files("a", tmp_path / "theirs")
-    assert exactly(dataset[0][:-1]) == exactly(tuple(ARRAYS))
+    assert exactly(dataset[0][:-1]) == exactly(tuple(arrays))
 
     dataset.export(tmp_path / "ours.pb", "compressed-element")
     wrapped = field(1, b"tensorflow.data.CompressedElement") + field(2, (tmp_path / "ours.pb").read_bytes())
@@ -110,7 +113,7 @@ def test_compressed_element(tf, stash, tmp_path):
         output_types=[each.dtype for each in components],
         output_shapes=[each.shape for each in components],
     )
-    assert [exactly(each.numpy()) for each in tensors] == list(map(exactly, ARRAYS))
+    assert [exactly(each.numpy()) for each in tensors] == list(map(exactly, arrays))
     (held,) = tf.raw_ops.OptionalGetValue(optional=optional, output_types=[tf.int32], output_shapes=[[2]])
     assert held.numpy().tolist() == [5, 6]
 

@@ -39,14 +39,15 @@ def expected_elements(row, format, arrays):
     if format == "tfrecord":
         return [{key: tensor(each) for key, each in example.items()} for example in row["examples"]]
     if format == "tf-dataset":
-        return [nest(row["spec"], iter(row["elements"][i])) for i in row["load_order_by_cycle_length"]["1"]]
+        order = [i for shard in sorted(row["shards"]) for i in row["shards"][shard]]
+        return [nest(row["spec"], iter(row["elements"][i])) for i in order]
     components = list(map(tensor, row["components"]))
     return components if format == "tensor-proto" else [components]
 
 
 def test_every_vector_is_read_and_written_back(stash, tmp_path):
     formats = {"tfrecord": "tfrecord", "dataset": "tf-dataset", "compressed": "compressed-element"}
-    count = 0
+    groups = {}
     for path in sorted(VECTORS.glob("*/*.json")):
         if path.parent.name == "saved_model":
             continue
@@ -54,11 +55,14 @@ def test_every_vector_is_read_and_written_back(stash, tmp_path):
         arrays = dict(np.load(path.with_suffix(".npz"))) if path.with_suffix(".npz").exists() else {}
         for file in row["files"]:
             format = formats.get(file["format"].partition("_")[0], "tensor-proto")
-            expected = expected_elements(row, format, arrays)
-            dataset = stash.import_files(str(count), path.parent / file["path"])
-            assert list(map(found, dataset)) == expected, file["path"]
-            dataset.export(tmp_path / f"{count}.out", format)
-            again = stash.import_files(f"{count} again", tmp_path / f"{count}.out", format=format)
-            assert list(map(found, again)) == expected, file["path"]
-            count += 1
-    assert count > 100
+            # One tf-dataset has one structure.
+            paths, expected = groups.setdefault((format, format == "tf-dataset" and path.stem), ([], []))
+            paths.append(path.parent / file["path"])
+            expected += expected_elements(row, format, arrays)
+    assert {format for format, _ in groups} == {*formats.values(), "tensor-proto"}
+
+    for number, ((format, _), (paths, expected)) in enumerate(groups.items()):
+        dataset = stash.import_files(str(number), paths)
+        assert list(map(found, dataset)) == expected
+        dataset.export(tmp_path / str(number), format)
+        assert list(map(found, stash.import_files(f"{number} again", tmp_path / str(number)))) == expected

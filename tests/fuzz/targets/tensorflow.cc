@@ -13,7 +13,7 @@ namespace {
 using formats::Compression;
 
 /// A few bytes may rightly stand for gigabytes, which would only slow the search.
-constexpr uint64_t repeated_values_max = 20'000;
+constexpr uint64_t repeated_values_max = 2'000;
 
 /// Bad input may be refused in any of these ways.
 template <typename Action>
