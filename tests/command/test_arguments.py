@@ -8,7 +8,7 @@ import pytest
 
 import tensorstash as ts
 
-ACTIONS = ["ls", "info", "get", "rm", "verify", "salvage", "status"]
+ACTIONS = ["ls", "info", "get", "rm", "verify", "salvage", "import", "export", "status"]
 
 
 def test_help_lists_every_command(command):
