@@ -12,7 +12,7 @@ ACTIONS = ["ls", "info", "get", "rm", "verify", "salvage", "import", "export", "
 
 
 def test_help_lists_every_command(command):
-    listed = [line.split()[0] for line in command.run("--help").stdout.split("Commands:\n")[1].splitlines()[:7]]
+    listed = [line.split()[0] for line in command.run("--help").stdout.split("Commands:\n")[1].splitlines()[:9]]
     assert listed == ACTIONS
 
 
