@@ -33,7 +33,8 @@ void for_each_run(const RawFrame& frame, const RawFrame::Element& element, Visit
 }
 
 /// Makes the numbers of a big-endian element little-endian, in `payload`, which `frame` points into. The lengths in an
-/// array of strings are little-endian already. Throws Unimplemented for a variant.
+/// array of strings are little-endian already: throws InvalidArgument if it has the whole array and they do not fit
+/// it. Throws Unimplemented for a variant.
 void swap_element(const RawFrame& frame, const RawFrame::Element& element, MutableBytes payload);
 
 }  // namespace tensorstash

@@ -103,3 +103,14 @@ def test_big_endian_numbers_are_swapped_and_strings_are_not(daemon):
         peer.call(wire.frame(wire.DATA, element) + CLOSE)
     [arrays] = stored(daemon)
     assert [array.tolist() for array in arrays] == [[b"a", b"bc"], [1, 258], [1 + 2j, 3 + 4j]]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "length", "error", "message"),
+    [(BYTES, ">I", ts.InvalidArgument, "must be little-endian"), (VARIANT, "<I", ts.Unimplemented, "variant")],
+)
+def test_what_a_big_endian_writer_may_not_send(daemon, dtype, length, error, message):
+    element = wire.first_element(vectors(dtype), [1, 5], struct.pack(length, 1) + b"a")
+    with open_writer(daemon, wire.field(BIG_ENDIAN, 1)) as peer, pytest.raises(error, match=message):
+        peer.call(wire.frame(wire.DATA, element) + CLOSE)
+    assert stored(daemon) == []

@@ -15,7 +15,7 @@ from . import harness, samples, workloads
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--elements", type=int, default=100_000, help="in each write")
-    parser.add_argument("--repeats", type=int, default=31, help="pairs of writes, with and without checks")
+    parser.add_argument("--repeats", type=int, default=101, help="pairs of writes, with and without checks")
     parser.add_argument("--scratch", type=Path, default=samples.CACHE, help="a folder on the disk to measure")
     parser.set_defaults(stores=["tensorstash"])
 
