@@ -6,6 +6,7 @@ add_executable(tensorstash_command
   command/json_report.cc
   command/main.cc
   command/recovery.cc
+  command/swap_bytes.cc
   command/terminal.cc
   command/text_element.cc
   command/text_report.cc

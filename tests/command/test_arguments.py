@@ -8,11 +8,11 @@ import pytest
 
 import tensorstash as ts
 
-ACTIONS = ["ls", "info", "get", "rm", "verify", "salvage", "import", "export", "status"]
+ACTIONS = ["ls", "info", "get", "rm", "verify", "salvage", "import", "export", "swap-bytes", "status"]
 
 
 def test_help_lists_every_command(command):
-    listed = [line.split()[0] for line in command.run("--help").stdout.split("Commands:\n")[1].splitlines()[:9]]
+    listed = [line.split()[0] for line in command.run("--help").stdout.split("Commands:\n")[1].splitlines()[:10]]
     assert listed == ACTIONS
 
 

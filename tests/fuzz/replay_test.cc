@@ -35,7 +35,8 @@ TEST_P(Replay, FindingsStayFixed) {
   for (const auto& [name, input] : test::files_in(folder)) EXPECT_NO_THROW(GetParam()->run(bytes_of(input))) << name;
 }
 
-INSTANTIATE_TEST_SUITE_P(Every, Replay, testing::Values(&frames, &records, &filters, &manifests, &tensors, &tfrecords),
+INSTANTIATE_TEST_SUITE_P(Every, Replay,
+                         testing::Values(&frames, &records, &filters, &manifests, &checks, &tensors, &tfrecords),
                          [](const auto& info) { return std::string(info.param->name); });
 
 }  // namespace

@@ -110,6 +110,14 @@ void add_actions(CLI::App& app, Arguments& arguments) {
   add_format(*out, arguments, "By default, the path's extension tells");
   out->add_flag("--force", arguments.force, "Replace what is there");
 
+  CLI::App* const swap =
+      add_action(Action::swap_bytes, "swap-bytes", "Change the byte order of a TensorFlow model's constants",
+                 "Needs no daemon. Keeps every other byte, so swapping twice gives the original.");
+  swap->add_option("IN", arguments.from, "A SavedModel's folder or file, or a MetaGraphDef")->type_name("")->required();
+  swap->add_option("OUT", arguments.to, "The folder or file to make")->type_name("")->required();
+  swap->add_flag("--all", arguments.top_level, "Swap those of the top-level graph too, not only of functions");
+  swap->add_flag("--force", arguments.force, "Replace OUT if it exists");
+
   add_action(Action::status, "status", "Show the daemon's state and disk use", "");
 }
 

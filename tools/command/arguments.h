@@ -8,7 +8,7 @@
 
 namespace tensorstash::command {
 
-enum class Action : uint8_t { ls, info, get, rm, verify, salvage, import_files, export_files, status };
+enum class Action : uint8_t { ls, info, get, rm, verify, salvage, import_files, export_files, status, swap_bytes };
 
 struct Arguments {
   Action action = Action::ls;
@@ -25,6 +25,10 @@ struct Arguments {
   std::string codec = "snappy";
   bool force = false;
   bool json = false;
+  /// Of swap-bytes.
+  std::string from;
+  std::string to;
+  bool top_level = false;
 };
 
 struct UsageError : std::runtime_error {

@@ -252,6 +252,8 @@ class JsonReport final : public Report {
     print({{"name", name}, {"path", path}, {"elements", elements}});
   }
 
+  void swapped(uint64_t constants) override { print({{"swapped", constants}}); }
+
   void status(const std::string& address, const DaemonStatus& status) override {
     print({{"address", address},
            {"version", status.version},

@@ -8,6 +8,7 @@
 
 #include "tools/command/arguments.h"
 #include "tools/command/report.h"
+#include "tools/command/swap_bytes.h"
 #include "tools/command/transfer.h"
 
 namespace tensorstash::command {
@@ -43,6 +44,10 @@ void get(const Stash& stash, const std::string& name, int64_t index, Report& rep
 }
 
 int run(const Arguments& arguments, Report& report) {
+  if (arguments.action == Action::swap_bytes) {
+    report.swapped(swap_model_bytes(arguments.from, arguments.to, arguments.top_level, arguments.force));
+    return EXIT_SUCCESS;
+  }
   const Stash stash = connect(arguments.address);
   const std::string name = arguments.name.value_or("");
   switch (arguments.action) {
@@ -72,6 +77,8 @@ int run(const Arguments& arguments, Report& report) {
       break;
     case Action::export_files:
       report.exported(name, arguments.paths[0], export_dataset(stash, name, arguments));
+      break;
+    case Action::swap_bytes:
       break;
     case Action::status:
       report.status(stash.address(), stash.status());

@@ -22,6 +22,7 @@ class Report {
   virtual void salvaged(const Salvaged& salvaged) = 0;
   virtual void imported(const std::string& name, const Imported& imported) = 0;
   virtual void exported(const std::string& name, const std::string& path, uint64_t elements) = 0;
+  virtual void swapped(uint64_t constants) = 0;
   virtual void status(const std::string& address, const DaemonStatus& status) = 0;
   /// `kind` is such as "NotFound".
   virtual void error(std::string_view kind, std::string_view message) = 0;

@@ -156,6 +156,8 @@ class TextReport final : public Report {
     fmt::print("exported {} from {} to {}\n", counted(elements, "element"), quote(name), quote(path));
   }
 
+  void swapped(uint64_t constants) override { fmt::print("swapped {}\n", counted(constants, "constant")); }
+
   void status(const std::string& address, const DaemonStatus& status) override {
     const uint64_t seconds = status.uptime_seconds;
     const Table table = {

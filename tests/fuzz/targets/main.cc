@@ -12,8 +12,8 @@ const tensorstash::fuzz::Target* target = nullptr;
 extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
   using namespace tensorstash;
   const test::Path program = (*arguments)[0];
-  for (const fuzz::Target* each :
-       {&fuzz::frames, &fuzz::records, &fuzz::filters, &fuzz::manifests, &fuzz::tensors, &fuzz::tfrecords}) {
+  for (const fuzz::Target* each : {&fuzz::frames, &fuzz::records, &fuzz::filters, &fuzz::manifests, &fuzz::checks,
+                                   &fuzz::tensors, &fuzz::tfrecords}) {
     if (program.filename() == fmt::format("fuzz_{}", each->name)) target = each;
   }
   fuzz::require(target != nullptr, "this program is not named after a target");

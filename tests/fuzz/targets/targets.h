@@ -22,6 +22,7 @@ extern const Target frames;
 extern const Target records;
 extern const Target filters;
 extern const Target manifests;
+extern const Target checks;
 extern const Target tensors;
 extern const Target tfrecords;
 
