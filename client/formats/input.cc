@@ -1,6 +1,7 @@
 #include "client/formats/input.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "codec/fail.h"
@@ -24,8 +25,11 @@ struct LocatedError : Error {
 }  // namespace
 
 InputFile::InputFile(const Path& path, std::function<void(uint64_t)> on_read) try
-    : path_(path), fd_(Fd::open(path, O_RDONLY | O_NONBLOCK)), size_(fd_.size()), on_read_(std::move(on_read)) {
-  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) {
+    : path_(path), fd_(Fd::open(path, O_RDONLY | O_NONBLOCK)), on_read_(std::move(on_read)) {
+  struct stat status {};
+  if (::fstat(fd_.get(), &status) != 0) fail_errno("look at " + quote(path.native()));
+  size_ = static_cast<uint64_t>(status.st_size);
+  if (!S_ISREG(status.st_mode)) {
     fail(Code::invalid_argument, "{} is not a regular file, so it cannot be imported", quote(path.native()));
   }
   const uint64_t count = std::min(size_, step_bytes_min);
@@ -109,6 +113,11 @@ Compression gzip_or_none(InputFile& file) {
 }
 
 std::string first_bytes(InputFile& file, size_t count, Compression compression) try {
+  if (compression == Compression::none) {
+    std::string start(std::min<uint64_t>(count, file.size()), '\0');
+    file.read_at(0, {reinterpret_cast<uint8_t*>(start.data()), start.size()});
+    return start;
+  }
   return std::string(text_of(Input(file, compression).peek(count)));
 } catch (const Error& error) {
   if (error.code() != Code::data_loss) throw;

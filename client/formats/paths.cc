@@ -1,6 +1,7 @@
 #include "client/formats/paths.h"
 
 #include <glob.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 
@@ -15,7 +16,7 @@ bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 /// Takes the run of digits at the start of `text`, and returns it without its leading zeros.
 std::string_view take_number(std::string_view& text) {
-  const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789"));
+  const std::string_view digits = {text.begin(), std::ranges::find_if_not(text, is_digit)};
   text.remove_prefix(digits.size());
   return digits.substr(std::min(digits.find_first_not_of('0'), digits.size()));
 }
@@ -35,23 +36,28 @@ std::vector<Path> matches_of(const Path& pattern) {
 }
 
 /// `above` holds the folders that lead here.
-void gather(const Path& path, std::vector<Path>& above, std::vector<Path>& files) {
+void gather(Path path, std::vector<Path>& above, std::vector<FoundFile>& files) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) != 0) fail_errno("open " + quote(path.native()));
+  if (!S_ISDIR(status.st_mode)) return files.push_back({std::move(path), static_cast<uint64_t>(status.st_size)});
   std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) return files.push_back(path);
-  if (fs::exists(path / saved_dataset_marker, ignored)) return files.push_back(path / saved_dataset_marker);
+  if (fs::exists(path / saved_dataset_marker, ignored)) return gather(path / saved_dataset_marker, above, files);
   if (std::ranges::any_of(above, [&](const Path& folder) { return fs::equivalent(folder, path, ignored); })) {
     fail(Code::invalid_argument, "{} is a link to a folder that holds it", quote(path.native()));
   }
   above.push_back(path);
-  for (const Path& entry : entries_of(path)) gather(entry, above, files);
+  for (Path& entry : entries_of(path)) gather(std::move(entry), above, files);
   above.pop_back();
 }
 
 }  // namespace
 
 bool natural_less(std::string_view a, std::string_view b) {
-  std::string_view left = a;
-  std::string_view right = b;
+  // What they share is passed over, up to the start of any number that it ends in.
+  auto shared = static_cast<size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
+  while (shared > 0 && is_digit(a[shared - 1])) --shared;
+  std::string_view left = a.substr(shared);
+  std::string_view right = b.substr(shared);
   while (!left.empty() && !right.empty()) {
     if (is_digit(left[0]) && is_digit(right[0])) {
       const std::string_view x = take_number(left);
@@ -78,13 +84,13 @@ std::vector<Path> entries_of(const Path& folder) {
   return entries;
 }
 
-std::vector<Path> files_at(const Path& argument) {
+std::vector<FoundFile> files_at(const Path& argument) {
   std::error_code error;
   // A name that exists is never a pattern, so brackets in it need no escaping.
   const std::vector<Path> matches = fs::exists(argument, error) ? std::vector{argument} : matches_of(argument);
   if (matches.empty()) fail_errno("open " + quote(argument.native()), error ? error.value() : ENOENT);
   std::vector<Path> above;
-  std::vector<Path> files;
+  std::vector<FoundFile> files;
   for (const Path& match : matches) gather(match, above, files);
   if (files.empty()) fail(Code::not_found, "there are no files in {}", quote(argument.native()));
   return files;

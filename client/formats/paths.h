@@ -16,8 +16,13 @@ bool natural_less(std::string_view a, std::string_view b);
 /// What a folder holds, in natural order, but for names that start with a dot.
 std::vector<Path> entries_of(const Path& folder);
 
+struct FoundFile {
+  Path path;
+  uint64_t size = 0;
+};
+
 /// The files that `argument` stands for, in natural order: itself, all below a folder, or those that a glob matches.
 /// Throws NotFound if there are none.
-std::vector<Path> files_at(const Path& argument);
+std::vector<FoundFile> files_at(const Path& argument);
 
 }  // namespace tensorstash::formats

@@ -101,9 +101,8 @@ void write_record(Bytes payload, OutputFile& file) {
 
 Fit fit_tfrecord(InputFile& file) {
   const Compression compression = compression_of(file);
-  Input in(file, compression);
-  if (tf::is_record_header(in.peek(tf::record_header_bytes))) return Fit::certain;
-  return compression != Compression::none && in.at_end() ? Fit::possible : Fit::no;
+  if (tf::is_record_header(bytes_of(first_bytes(file, tf::record_header_bytes, compression)))) return Fit::certain;
+  return compression != Compression::none && Input(file, compression).at_end() ? Fit::possible : Fit::no;
 }
 
 void read_tfrecord(InputFile& file, const Sink& sink) {

@@ -17,6 +17,8 @@ using formats::Format;
 using formats::InputFile;
 using formats::Path;
 
+/// A smaller file's format is told only when it is read, as opening it twice would cost as much as importing it.
+constexpr uint64_t detected_early_bytes_min = 1 * limits::MiB;
 /// How much an export reads at a time.
 constexpr uint64_t export_step_bytes = 8 * limits::MiB;
 constexpr uint64_t export_step_elements = 256;
@@ -37,6 +39,7 @@ class Pacer {
 
 struct Job {
   Path path;
+  /// Null if it is not known yet.
   const Format* format = nullptr;
   uint64_t bytes = 0;
 };
@@ -48,14 +51,17 @@ bool describes_data(const Path& path) {
          std::ranges::any_of(std::array{".json", ".md", ".txt", ".idx", ".crc", ".md5", ".sha256"}, has_ending);
 }
 
-Job plan_file(const Path& path, const Format* format) {
-  InputFile file(path);
-  Job job{path, format != nullptr ? format : &formats::detect_format(file), file.size()};
+Job plan_file(formats::FoundFile found, const Format* format) {
+  if (found.size < detected_early_bytes_min && !found.path.native().ends_with(formats::saved_dataset_marker)) {
+    return {std::move(found.path), format, found.size};
+  }
+  InputFile file(found.path);
+  Job job{std::move(found.path), format != nullptr ? format : &formats::detect_format(file), file.size()};
   if (job.format->bytes != nullptr) file.locate_errors([&] { job.bytes = job.format->bytes(file); });
   return job;
 }
 
-/// Looks at every file first, so that a mistake shows at once and not after hours.
+/// Looks at the large files first, so that a mistake shows at once and not after hours.
 std::vector<Job> plan(const std::vector<Path>& paths, const std::string& format_name, Imported& result) {
   if (paths.empty()) fail(Code::invalid_argument, "there are no paths to import");
   const Format* const format = format_name.empty() ? nullptr : &formats::format_named(format_name);
@@ -63,12 +69,12 @@ std::vector<Job> plan(const std::vector<Path>& paths, const std::string& format_
   Pacer pacer;
   for (const Path& argument : paths) {
     const size_t jobs_before = jobs.size();
-    for (const Path& path : formats::files_at(argument)) {
+    for (formats::FoundFile& found : formats::files_at(argument)) {
       pacer.check();
-      if (path != argument && describes_data(path)) {
-        result.skipped.push_back(path);
+      if (found.path.native() != argument.native() && describes_data(found.path)) {
+        result.skipped.push_back(found.path);
       } else {
-        result.bytes += jobs.emplace_back(plan_file(path, format)).bytes;
+        result.bytes += jobs.emplace_back(plan_file(std::move(found), format)).bytes;
       }
     }
     if (jobs.size() == jobs_before) fail(Code::not_found, "there are no data files in {}", quote(argument.native()));
@@ -110,7 +116,8 @@ Imported import_files(const Stash& stash, const std::string& name, const std::ve
       if (options.progress) options.progress(done, result.bytes);
       pacer.check();
     });
-    file.locate_errors([&] { job.format->read(file, sink); });
+    const Format& format = job.format != nullptr ? *job.format : formats::detect_format(file);
+    file.locate_errors([&] { format.read(file, sink); });
     done = end;
   }
   if (options.progress) options.progress(done, result.bytes);

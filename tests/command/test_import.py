@@ -54,6 +54,7 @@ def test_folders_and_globs_are_read_in_natural_order(command, stash, tmp_path):
     assert numbers(stash.dataset("all")) == [0, 1, 2]
     assert numbers(stash.import_files("some", [folder / "sub", tmp_path / "my*/part*"])) == [2, 0, 1]
     assert command.error("import", "none", tmp_path / "*.tfrecord")["error"] == "NotFound"
+    assert "put ./ before" in command.error("import", "none", "[data]", status=2)["message"]
     (folder / "sub/loop").symlink_to(folder)
     assert "a link to a folder that holds it" in command.error("import", "loop", folder)["message"]
 

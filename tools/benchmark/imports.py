@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import functools
 import itertools
+import logging
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -142,6 +143,7 @@ def _measure(stash: Any, case: Case, path: Path) -> tuple[float, ...]:
 def run(arguments: argparse.Namespace) -> int:
     import tensorstash as ts
 
+    logging.getLogger("tensorflow").disabled = True  # Its fastest reader is deprecated, and says so in the middle of the table.
     print("| Format | File | Data | Import (GB/s) | Loop | Writer | Over the loop | Of the writer | Target |")
     print("|---|---|---|--:|--:|--:|--:|--:|---|")
     arguments.scratch.mkdir(parents=True, exist_ok=True)

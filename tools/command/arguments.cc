@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <charconv>
+#include <set>
 #include <string_view>
 
 #include "client/formats/format.h"
@@ -46,7 +47,7 @@ void add_format(CLI::App& action, Arguments& arguments, const char* description)
   std::vector<std::string> names;
   for (const formats::Format& format : formats::all_formats()) names.emplace_back(format.name);
   action.add_option("--format", arguments.format, description)
-      ->type_name("")
+      ->type_name("FORMAT")
       ->check(CLI::IsMember(names, CLI::ignore_case));
 }
 
@@ -96,10 +97,10 @@ void add_actions(CLI::App& app, Arguments& arguments) {
   in->add_option("PATH", arguments.paths, "Files, folders or globs")->type_name("")->required();
   add_format(*in, arguments, "By default, each file's content or name tells");
   in->add_option("--mode", arguments.mode, "What to do if the dataset exists; create, the default, refuses")
-      ->type_name("")
+      ->type_name("MODE")
       ->check(CLI::IsMember({"create", "replace", "extend"}));
   in->add_option("--codec", arguments.codec, "By default snappy")
-      ->type_name("")
+      ->type_name("CODEC")
       ->check(CLI::IsMember({"snappy", "zstd", "none"}));
 
   CLI::App* const out = add_action(Action::export_files, "export", "Write a dataset to a file or a folder",
@@ -144,6 +145,11 @@ bool parse_arguments(int argc, const char* const* argv, Arguments& arguments) {
     if (!app.get_subcommands().empty() || error.get_name() != "RequiredError") throw UsageError(error.what());
     const auto unknown = app.remaining();
     throw UsageError(unknown.empty() ? "a command is required" : quote(unknown.front()) + " is not a command");
+  }
+  // CLI11 takes a value in brackets for a list, and would leave other paths than were typed.
+  const std::set<std::string_view> typed(argv, argv + argc);
+  for (const std::string& path : arguments.paths) {
+    if (!typed.contains(path)) throw UsageError("put ./ before a path that starts with a bracket");
   }
   return true;
 }
