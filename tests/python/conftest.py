@@ -1,4 +1,6 @@
 import itertools
+import pathlib
+import tempfile
 
 import pytest
 
@@ -26,6 +28,13 @@ def stash(tmp_path_factory):
     """One daemon that most tests share, each under names of its own."""
     with Daemons() as started:
         yield started.serve(tmp_path_factory.mktemp("stash"))
+
+
+@pytest.fixture
+def memory_stash():
+    """For hundreds of tiny datasets, each of which would wait for a disk."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, Daemons() as started:
+        yield started.serve(pathlib.Path(folder))
 
 
 @pytest.fixture(params=["mapped", "client", "daemon"])

@@ -34,6 +34,8 @@ class Case:
     """The format's own reader. It is given the path, and an element as the import stores it."""
     prepare: Callable[[Any], Any] = lambda element: element
     """Makes an element of the kind into one that the format can hold."""
+    resave: Callable[[Path], None] | None = None
+    """Changes the export into a form that only the format's own library writes. Its name is shown as the file's."""
 
 
 def _read_examples(path: Path, _: Any) -> Iterator[Any]:
@@ -78,6 +80,39 @@ def _read_tensor_protos(path: Path, _: Any) -> Iterator[Any]:
         yield tf.make_ndarray(tensor_pb2.TensorProto.FromString(file.read_bytes()))
 
 
+def _read_npy(path: Path, _: Any) -> Iterator[Any]:
+    yield from np.asarray(np.load(path, mmap_mode="r"))
+
+
+def _rows(arrays: dict[str, Any]) -> Iterator[Any]:
+    for values in zip(*arrays.values(), strict=True):
+        yield dict(zip(arrays, values, strict=True))
+
+
+def _read_npz(path: Path, _: Any) -> Iterator[Any]:
+    return _rows(dict(np.load(path)))
+
+
+def _read_safetensors(path: Path, _: Any) -> Iterator[Any]:
+    import safetensors.numpy
+
+    return _rows(safetensors.numpy.load_file(path))
+
+
+def _read_shard(path: Path, _: Any) -> Iterator[Any]:
+    import webdataset
+
+    yield from webdataset.WebDataset(str(path), shardshuffle=False)
+
+
+def _fortran(path: Path) -> None:
+    np.save(path, np.asfortranarray(np.load(path)))
+
+
+def _compressed(path: Path) -> None:
+    np.savez_compressed(path, **np.load(path))
+
+
 def _image(element: Any) -> Any:
     return element["image"]
 
@@ -92,6 +127,17 @@ CASES = [
     Case("compressed-element", "elements", "small_images", 3000, _read_compressed_elements),
     Case("tensor-proto", "tensors", "photos_u8", 500, _read_tensor_protos, _image),
     Case("tensor-proto", "tensors", "small_images", 3000, _read_tensor_protos, _image),
+    Case("npy", "a.npy", "photos_u8", 500, _read_npy, _image),
+    Case("npy", "a.npy", "small_images", 60_000, _read_npy, _image),
+    Case("npy", "a.npy", "photos_u8", 500, _read_npy, _image, _fortran),
+    Case("npz", "a.npz", "photos_u8", 500, _read_npz),
+    Case("npz", "a.npz", "small_images", 60_000, _read_npz),
+    Case("npz", "a.npz", "photos_u8", 250, _read_npz, resave=_compressed),
+    Case("npz", "a.npz", "small_images", 30_000, _read_npz, resave=_compressed),
+    Case("safetensors", "a.safetensors", "photos_u8", 500, _read_safetensors),
+    Case("safetensors", "a.safetensors", "small_images", 60_000, _read_safetensors),
+    Case("webdataset", "a.tar", "jpeg_bytes", 2000, _read_shard),
+    Case("webdataset", "a.tar.gz", "jpeg_bytes", 2000, _read_shard),
 ]
 
 
@@ -118,6 +164,8 @@ def _measure(stash: Any, case: Case, path: Path) -> tuple[float, ...]:
     _write(stash, "source", map(case.prepare, itertools.islice(itertools.cycle(_distinct(case.kind)), case.count)))
     stash.dataset("source").export(path, case.format, progress=False)
     stash.delete("source")
+    if case.resave:
+        case.resave(path)
     dataset = stash.import_files("imported", path, progress=False)
     elements, raw_bytes = list(dataset), dataset.info()["raw_bytes"]
     batches = list(dataset.loader(BATCH_SIZE, shuffle=False))
@@ -154,8 +202,9 @@ def run(arguments: argparse.Namespace) -> int:
             with tempfile.TemporaryDirectory(dir=folder) as files:
                 ours, loop, writer = _measure(stash, case, Path(files, case.file))
             met = ours >= LOOP_RATIO_MIN * loop or ours >= WRITER_RATIO_MIN * writer
+            form = case.resave.__name__[1:] if case.resave else "gzip" if case.file.endswith("gz") else "plain"
             print(
-                f"| {case.format} | {'gzip' if case.file.endswith('gz') else 'plain'} | {case.kind} | {ours:.3f} "
+                f"| {case.format} | {form} | {case.kind} | {ours:.3f} "
                 f"| {loop:.3f} | {writer:.3f} | {ours / loop:.1f}x | {ours / writer:.0%} "
                 f"| {'met' if met else 'MISSED'} |",
                 flush=True,

@@ -25,6 +25,8 @@ extern const Target manifests;
 extern const Target checks;
 extern const Target tensors;
 extern const Target tfrecords;
+extern const Target arrays;
+extern const Target shards;
 
 /// Throws std::logic_error, which nothing here catches.
 inline void require(bool holds, const char* what) {
