@@ -36,7 +36,8 @@ TEST_P(Replay, FindingsStayFixed) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Every, Replay,
-                         testing::Values(&frames, &records, &filters, &manifests, &checks, &tensors, &tfrecords),
+                         testing::Values(&frames, &records, &filters, &manifests, &checks, &tensors, &tfrecords,
+                                         &arrays, &shards),
                          [](const auto& info) { return std::string(info.param->name); });
 
 }  // namespace

@@ -13,7 +13,7 @@ extern "C" int LLVMFuzzerInitialize(const int* count, char*** arguments) {
   using namespace tensorstash;
   const test::Path program = (*arguments)[0];
   for (const fuzz::Target* each : {&fuzz::frames, &fuzz::records, &fuzz::filters, &fuzz::manifests, &fuzz::checks,
-                                   &fuzz::tensors, &fuzz::tfrecords}) {
+                                   &fuzz::tensors, &fuzz::tfrecords, &fuzz::arrays, &fuzz::shards}) {
     if (program.filename() == fmt::format("fuzz_{}", each->name)) target = each;
   }
   fuzz::require(target != nullptr, "this program is not named after a target");
