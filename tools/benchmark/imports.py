@@ -191,7 +191,8 @@ def _measure(stash: Any, case: Case, path: Path) -> tuple[float, ...]:
 def run(arguments: argparse.Namespace) -> int:
     import tensorstash as ts
 
-    logging.getLogger("tensorflow").disabled = True  # Its fastest reader is deprecated, and says so in the middle of the table.
+    # Its fastest reader is deprecated, and would say so in the middle of the table.
+    logging.getLogger("tensorflow").disabled = True
     print("| Format | File | Data | Import (GB/s) | Loop | Writer | Over the loop | Of the writer | Target |")
     print("|---|---|---|--:|--:|--:|--:|--:|---|")
     arguments.scratch.mkdir(parents=True, exist_ok=True)
