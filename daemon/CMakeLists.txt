@@ -3,6 +3,8 @@ find_package(CLI11 REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(spdlog REQUIRED)
 
+add_subdirectory(objects)
+
 add_library(tensorstash_store STATIC
   store/admission.cc store/disk.cc store/fill.cc store/folder_lock.cc store/index_file.cc store/manifest_file.cc
   store/registry.cc store/segment_file.cc store/segment_writer.cc store/store.cc store/turns.cc store/version.cc)

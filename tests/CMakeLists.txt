@@ -21,6 +21,8 @@ target_compile_options(store_support PRIVATE -O1)
 target_compile_definitions(store_support INTERFACE TENSORSTASH_TESTS_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 add_test_program(store store_support)
 
+add_subdirectory(objects)
+
 # The files that enforce checksums, built without them. As objects, they take the place of the library's.
 add_library(unchecked_codec OBJECT ../codec/entry.cc ../codec/segment_format.cc)
 target_link_libraries(unchecked_codec PUBLIC tensorstash_codec)

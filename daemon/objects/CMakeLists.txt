@@ -1,0 +1,1 @@
+add_library(tensorstash_objects INTERFACE)
