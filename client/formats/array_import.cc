@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
+#include <numeric>
+#include <set>
 
 #include "client/formats/fortran_rows.h"
 #include "client/formats/unicode.h"
@@ -20,6 +23,7 @@ constexpr uint64_t step_bytes = 128 * limits::KiB;
 /// Shared by a file's arrays in Fortran order.
 constexpr uint64_t transposing_bytes = 32 * limits::MiB;
 #endif
+constexpr size_t listed_arrays_max = 20;
 
 /// Gives one array's rows, one after another.
 class RowReader {
@@ -127,6 +131,33 @@ class RowReader {
   uint64_t held_rows_ = 0;
 };
 
+/// Abridged if there are many.
+template <typename Describe>
+std::string listing(size_t count, Describe describe_one) {
+  std::string text;
+  for (size_t i = 0; i < std::min(count, listed_arrays_max); ++i) text += (i == 0 ? "" : ", ") + describe_one(i);
+  return count > listed_arrays_max ? fmt::format("{} and {} more", text, count - listed_arrays_max) : text;
+}
+
+[[noreturn]] void refuse_lengths(std::span<const FileArray> arrays, const FileArray& odd) {
+  std::vector<const FileArray*> listed;
+  for (const FileArray& each : arrays) {
+    if (each.array.shape.empty()) continue;
+    if (&each == &odd && listed.size() >= listed_arrays_max) {
+      listed.insert(listed.begin() + listed_arrays_max - 1, &each);
+    } else {
+      listed.push_back(&each);
+    }
+  }
+  const auto length_of = [&](size_t i) {
+    return fmt::format("{} has {}", quote(listed[i]->name), listed[i]->array.rows());
+  };
+  fail(Code::invalid_argument,
+       "the first axis counts elements, but the arrays differ in length: {}; choose arrays of one length with --field, "
+       "or fields= in Python",
+       listing(listed.size(), length_of));
+}
+
 uint64_t count_elements(InputFile& file, std::span<const FileArray> arrays) {
   const FileArray* counted = nullptr;
   uint64_t element_bytes = 0;
@@ -135,12 +166,7 @@ uint64_t count_elements(InputFile& file, std::span<const FileArray> arrays) {
     element_bytes = checked_sum(element_bytes, each.array.row_bytes());
     if (each.array.shape.empty()) continue;
     if (counted == nullptr) counted = &each;
-    if (each.array.rows() != counted->array.rows()) {
-      fail(Code::invalid_argument,
-           "the first axis counts elements, but array {} has the shape {} and array {} has {}; save arrays of "
-           "different lengths in files of their own",
-           quote(counted->name), describe(counted->array.shape), quote(each.name), describe(each.array.shape));
-    }
+    if (each.array.rows() != counted->array.rows()) refuse_lengths(arrays, each);
   }
   check_element_bytes(element_bytes);
   if (counted == nullptr) return arrays.empty() ? 0 : 1;
@@ -178,6 +204,26 @@ void import_dict_of_arrays(InputFile& file, std::span<const FileArray> arrays, c
 
 void import_array(InputFile& file, const FileArray& array, const Sink& sink) {
   import_rows(file, {&array, 1}, false, sink);
+}
+
+std::vector<size_t> choose_arrays(std::span<const std::string> names, FieldNames chosen) {
+  std::vector<size_t> positions(chosen.empty() ? names.size() : 0);
+  std::iota(positions.begin(), positions.end(), 0);
+  if (chosen.empty()) return positions;
+  // Two arrays of one name are both taken, so that they are refused as they would be without a choice.
+  std::multimap<std::string_view, size_t> by_name;
+  for (size_t i = 0; i < names.size(); ++i) by_name.emplace(names[i], i);
+  std::set<std::string_view> taken;
+  for (const std::string& name : chosen) {
+    if (!taken.insert(name).second) continue;
+    const auto [first, last] = by_name.equal_range(name);
+    if (first == last) {
+      fail(Code::invalid_argument, "there is no array {}; the file has {}", quote(name),
+           names.empty() ? "none" : listing(names.size(), [&](size_t i) { return quote(names[i]); }));
+    }
+    for (auto found = first; found != last; ++found) positions.push_back(found->second);
+  }
+  return positions;
 }
 
 void naming_array(std::string_view name, const std::function<void()>& action) try {

@@ -11,6 +11,10 @@ void import_dict_of_arrays(InputFile& file, std::span<const FileArray> arrays, c
 /// The same for elements that are bare rows.
 void import_array(InputFile& file, const FileArray& array, const Sink& sink);
 
+/// Where the `chosen` names are among a file's `names`, in the order chosen; every position if none is chosen.
+/// Throws InvalidArgument, listing what there is, for a name that is missing.
+std::vector<size_t> choose_arrays(std::span<const std::string> names, FieldNames chosen);
+
 /// Runs `action`, and puts an array's name, if it has one, in front of any Error.
 void naming_array(std::string_view name, const std::function<void()>& action);
 

@@ -15,6 +15,8 @@ namespace tensorstash::formats {
 /// It checks them, and has its own copy by the time it returns.
 using Sink = std::function<void(Bytes schema, std::span<const Tensor> fields)>;
 
+using FieldNames = std::span<const std::string>;
+
 /// What is being exported.
 struct Elements {
   uint64_t size = 0;
@@ -38,6 +40,8 @@ struct Format {
   void (*write)(const Elements& elements, Output& output) = nullptr;
   /// How much there is to read, where that is more than the file itself.
   uint64_t (*bytes)(InputFile& file) = nullptr;
+  /// As `read`, but gives only these fields, or all if there are none. Null if the format's fields cannot be chosen.
+  void (*read_fields)(InputFile& file, FieldNames fields, const Sink& sink) = nullptr;
 };
 
 std::span<const Format> all_formats();

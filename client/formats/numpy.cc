@@ -63,15 +63,22 @@ Fit fit_npz(InputFile& file) {
   return start == zip_member_magic || start == zip_end_magic ? Fit::certain : Fit::no;
 }
 
-void read_npz(InputFile& file, const Sink& sink) {
-  std::vector<FileArray> arrays;
-  for (const ZipMember& member : read_zip_directory(file)) {
+void read_npz_fields(InputFile& file, FieldNames fields, const Sink& sink) {
+  std::vector<ZipMember> members;
+  std::vector<std::string> names;
+  for (ZipMember& member : read_zip_directory(file)) {
     std::optional<std::string_view> name = content_name(member.name);
     if (!name) continue;
     if (lower_case(*name).ends_with(npy_extension)) name->remove_suffix(npy_extension.size());
-    naming_array(*name, [&] {
+    names.push_back(text_of_name(*name));
+    members.push_back(std::move(member));
+  }
+  std::vector<FileArray> arrays;
+  for (const size_t i : choose_arrays(names, fields)) {
+    const ZipMember& member = members[i];
+    naming_array(names[i], [&] {
       FileArray& next = arrays.emplace_back(read_npy_at(file, member.place));
-      next.name = text_of_name(*name);
+      next.name = names[i];
       const uint64_t needed = checked_sum(next.header_bytes, next.array.size_bytes());
       if (needed != member.size_bytes) {
         fail(Code::data_loss, "it has {} bytes, but the shape {} calls for {}", member.size_bytes,
@@ -81,6 +88,8 @@ void read_npz(InputFile& file, const Sink& sink) {
   }
   import_dict_of_arrays(file, arrays, sink);
 }
+
+void read_npz(InputFile& file, const Sink& sink) { read_npz_fields(file, {}, sink); }
 
 std::string member_name(const Column& column) {
   std::string name = fmt::format("{}{}", column.path.empty() ? "arr_0" : column.path, npy_extension);
@@ -128,6 +137,6 @@ void write_npz(const Elements& elements, Output& output) {
 }  // namespace
 
 Format npy_format() { return {"npy", {npy_extension}, fit_npy, read_npy, write_npy}; }
-Format npz_format() { return {"npz", {".npz"}, fit_npz, read_npz, write_npz}; }
+Format npz_format() { return {"npz", {".npz"}, fit_npz, read_npz, write_npz, nullptr, read_npz_fields}; }
 
 }  // namespace tensorstash::formats

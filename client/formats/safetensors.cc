@@ -24,7 +24,7 @@ Fit fit(InputFile& file) {
   return start[1] == '"' ? Fit::certain : Fit::possible;
 }
 
-void read(InputFile& file, const Sink& sink) {
+void read_fields(InputFile& file, FieldNames fields, const Sink& sink) {
   Input in(file);
   in.mark();
   const auto header_bytes = load<uint64_t>(in.take(sizeof(uint64_t)).data());
@@ -44,8 +44,14 @@ void read(InputFile& file, const Sink& sink) {
   if (end > file.size())
     fail(Code::data_loss, "the file is cut short: its tensors need {} more bytes", end - file.size());
   if (end < file.size()) fail(Code::data_loss, "{} bytes follow the last tensor", file.size() - end);
-  import_dict_of_arrays(file, arrays, sink);
+  std::vector<std::string> names(arrays.size());
+  std::ranges::transform(arrays, names.begin(), &FileArray::name);
+  std::vector<FileArray> chosen;
+  for (const size_t i : choose_arrays(names, fields)) chosen.push_back(std::move(arrays[i]));
+  import_dict_of_arrays(file, chosen, sink);
 }
+
+void read(InputFile& file, const Sink& sink) { read_fields(file, {}, sink); }
 
 void write(const Elements& elements, Output& output) {
   const std::vector<Column> columns = plan_columns(elements, rules);
@@ -70,6 +76,6 @@ void write(const Elements& elements, Output& output) {
 
 }  // namespace
 
-Format safetensors_format() { return {"safetensors", {".safetensors"}, fit, read, write}; }
+Format safetensors_format() { return {"safetensors", {".safetensors"}, fit, read, write, nullptr, read_fields}; }
 
 }  // namespace tensorstash::formats

@@ -83,6 +83,17 @@ std::vector<Job> plan(const std::vector<Path>& paths, const std::string& format_
   return jobs;
 }
 
+void read_file(InputFile& file, const Format& format, formats::FieldNames fields, const formats::Sink& sink) {
+  if (fields.empty()) return file.locate_errors([&] { format.read(file, sink); });
+  if (format.read_fields == nullptr) {
+    fail(Code::invalid_argument,
+         "--field, or fields= in Python, chooses among the arrays of npz and safetensors files, but the format of {} "
+         "is {}",
+         quote(file.path().native()), format.name);
+  }
+  file.locate_errors([&] { format.read_fields(file, fields, sink); });
+}
+
 const Format& export_format(const Path& path, const std::string& name) {
   if (!name.empty()) return formats::format_named(name);
   if (const Format* const format = formats::format_for_name(path)) return *format;
@@ -116,8 +127,7 @@ Imported import_files(const Stash& stash, const std::string& name, const std::ve
       if (options.progress) options.progress(done, result.bytes);
       pacer.check();
     });
-    const Format& format = job.format != nullptr ? *job.format : formats::detect_format(file);
-    file.locate_errors([&] { format.read(file, sink); });
+    read_file(file, job.format != nullptr ? *job.format : formats::detect_format(file), options.fields, sink);
     done = end;
   }
   if (options.progress) options.progress(done, result.bytes);

@@ -20,6 +20,8 @@ struct ImportOptions {
   WriterOptions writer;
   /// Counts the bytes of the files.
   ProgressCallback progress;
+  /// The arrays to take from each npz or safetensors file, in this order. If empty, all. Other formats refuse it.
+  std::vector<std::string> fields;
 };
 
 struct Imported {

@@ -16,7 +16,7 @@ ProgressCallback shown_on(ProgressBar& bar, bool wanted) {
 }
 
 void import_paths(StashHandle& stash, nb::handle name, const nb::list& paths, nb::handle format, nb::handle mode,
-                  nb::handle codec, bool filters, nb::handle metadata, bool progress) {
+                  nb::handle codec, bool filters, nb::handle metadata, bool progress, const nb::list& fields) {
   const std::string text = Utf8(name, "a dataset's name").string();
   std::vector<std::filesystem::path> arguments;
   for (const nb::handle path : paths) arguments.emplace_back(view_of_bytes(nb::cast<nb::bytes>(path)));
@@ -27,6 +27,7 @@ void import_paths(StashHandle& stash, nb::handle name, const nb::list& paths, nb
                                 .filters = filters},
                         .progress = shown_on(bar, progress)};
   if (!metadata.is_none()) options.writer.metadata = Utf8(metadata, "metadata").string();
+  for (const nb::handle field : fields) options.fields.push_back(Utf8(field, "a field's name").string());
   without_gil([&] { import_files(*stash.stash, text, arguments, options); });
 }
 
@@ -58,7 +59,7 @@ void export_elements(nb::handle source, uint64_t size, uint64_t epoch, const nb:
 
 void bind_transfer(nb::module_& module) {
   module.def("import_files", import_paths, "stash"_a, "name"_a.none(), "paths"_a, "format"_a.none(), "mode"_a.none(),
-             "codec"_a.none(), "filters"_a, "metadata"_a.none(), "progress"_a);
+             "codec"_a.none(), "filters"_a, "metadata"_a.none(), "progress"_a, "fields"_a = nb::list());
   module.def("export_files", export_elements, "source"_a, "size"_a, "epoch"_a, "path"_a, "format"_a.none(), "force"_a,
              "progress"_a);
 }

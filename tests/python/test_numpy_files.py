@@ -138,7 +138,7 @@ def test_zip64_and_what_archivers_add(stash, tmp_path, monkeypatch):
         (np.zeros(2, "M8[s]"), ts.Unimplemented, "M8"),
         (np.zeros(2, ml_dtypes.bfloat16), ts.Unimplemented, "bfloat16"),
         (np.array([0x110000] * 2, "u4").view("U1"), ts.DataLoss, "Unicode"),
-        (np.zeros(3), ts.InvalidArgument, r'"good" has the shape \[2\] and array "bad" has \[3\]'),
+        (np.zeros(3), ts.InvalidArgument, '"good" has 2, "bad" has 3; .* --field'),
     ],
 )
 def test_what_cannot_come_in(stash, tmp_path, array, kind, words):

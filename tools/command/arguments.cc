@@ -96,6 +96,10 @@ void add_actions(CLI::App& app, Arguments& arguments) {
   add_name(in)->required();
   in->add_option("PATH", arguments.paths, "Files, folders or globs")->type_name("")->required();
   add_format(*in, arguments, "By default, each file's content or name tells");
+  in->add_option("--field", "An array to take from each npz or safetensors file; repeat it for more (default: all)")
+      ->type_name("NAME")
+      ->take_all()
+      ->each([&arguments](const std::string& name) { arguments.fields.push_back(name); });
   in->add_option("--mode", arguments.mode, "What to do if the dataset exists; create, the default, refuses")
       ->type_name("MODE")
       ->check(CLI::IsMember({"create", "replace", "extend"}));

@@ -21,6 +21,8 @@ struct Arguments {
   std::vector<std::string> paths;
   /// Empty if the files are to tell.
   std::string format;
+  /// Empty for all.
+  std::vector<std::string> fields;
   std::string mode = "create";
   std::string codec = "snappy";
   bool force = false;

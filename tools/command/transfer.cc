@@ -35,7 +35,7 @@ Imported import_dataset(const Stash& stash, const std::string& name, const Argum
   const WriterOptions writer{.mode = write_mode_named(arguments.mode), .codec = codec_named(arguments.codec)};
   return with_bar_and_cleanup(name, [&](const ProgressCallback& progress) {
     return import_files(stash, name, {arguments.paths.begin(), arguments.paths.end()},
-                        {arguments.format, writer, progress});
+                        {arguments.format, writer, progress, arguments.fields});
   });
 }
 
