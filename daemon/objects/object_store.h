@@ -23,8 +23,8 @@ struct Attempt {
 
 /// Named blobs in a bucket or a shared folder. Thread-safe, and its methods block.
 ///
-/// A key is made of parts of up to 255 bytes with '/' between them. No part is empty or starts with a dot, and no key is
-/// another's folder. An object appears whole and durable, or not at all.
+/// A key is made of parts of up to 255 bytes of UTF-8 with '/' between them. No part is empty, starts with a dot or
+/// holds a backslash, and no key is another's folder. An object appears whole and durable, or not at all.
 /// Failures are Unavailable, PermissionDenied, ResourceExhausted, or InvalidArgument for a wrong bucket or setting.
 class ObjectStore {
  public:

@@ -1,0 +1,266 @@
+#include "daemon/objects/folder_store.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "codec/fail.h"
+#include "daemon/objects/keys.h"
+#include "daemon/objects/staging.h"
+
+namespace tensorstash::daemon {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view private_folder = "users/";
+constexpr size_t read_bytes_max = 8 << 20;
+constexpr size_t tagged_bytes_max = 256 << 10;
+constexpr std::chrono::minutes sweep_interval{10};
+
+/// An object's file, open for reading.
+struct File {
+  Fd fd;
+  struct stat status {};
+  fs::path path;
+
+  uint64_t size() const { return static_cast<uint64_t>(status.st_size); }
+
+  /// Returns false if another host has replaced or removed the file, which NFS does not hide from its readers.
+  bool read(uint64_t offset, MutableBytes out, Patience* patience) const {
+    for (size_t done = 0; done < out.size();) {
+      const ssize_t count = ::pread(fd.get(), out.data() + done, std::min(out.size() - done, read_bytes_max),
+                                    static_cast<off_t>(offset + done));
+      if (count < 0 && errno == ESTALE) return false;
+      if (count < 0 && errno != EINTR) fail_at("read", path);
+      if (count == 0) fail(Code::data_loss, "{} was cut short while it was read", quote(path.native()));
+      if (count > 0) done += static_cast<size_t>(count);
+      if (patience == nullptr) continue;
+      patience->reach(done);
+      patience->tick();
+    }
+    return true;
+  }
+
+  /// The first `count` bytes, and the tag. That is a small file's hash; a large one is known by its start and its
+  /// inode.
+  std::optional<ObjectStore::Object> start(uint64_t count, Patience* patience) const {
+    std::string bytes(std::min(size(), std::max<uint64_t>(count, tagged_bytes_max)), '\0');
+    if (!read(0, {reinterpret_cast<uint8_t*>(bytes.data()), bytes.size()}, patience)) return std::nullopt;
+    const XXH128_hash_t hash = XXH3_128bits(bytes.data(), std::min(bytes.size(), tagged_bytes_max));
+    std::string tag = fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+    if (size() > tagged_bytes_max) {
+      tag += fmt::format("-{:x}-{:x}-{:x}.{:x}", size(), status.st_ino, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+    }
+    return ObjectStore::Object{std::move(bytes), std::move(tag)};
+  }
+};
+
+class FolderStore final : public ObjectStore {
+ public:
+  explicit FolderStore(fs::path root) : root_(std::move(root)), staging_(root_ / ".staging") {}
+
+  std::optional<Object> get(const std::string& key, const Attempt& attempt) override {
+    Patience patience(attempt);
+    return start_of(key, UINT64_MAX, patience);
+  }
+
+  std::optional<std::string> tag_of(const std::string& key, const Attempt& attempt) override {
+    Patience patience(attempt);
+    std::optional<Object> object = start_of(key, 0, patience);
+    return object ? std::optional(std::move(object->tag)) : std::nullopt;
+  }
+
+  void read(const std::string& key, uint64_t offset, MutableBytes out, const Attempt& attempt) override {
+    for (Patience patience(attempt);; try_again(key, patience)) {
+      const std::optional<File> file = open_file(key);
+      if (!file) fail(Code::not_found, "there is no {}", quote((root_ / key).native()));
+      if (!out.empty() && (offset > file->size() || out.size() > file->size() - offset)) {
+        fail(Code::data_loss, "{} is too short to hold {} bytes at {}", quote(file->path.native()), out.size(), offset);
+      }
+      if (file->read(offset, out, &patience)) return;
+    }
+  }
+
+  void put(const std::string& key, Bytes bytes, const Attempt& attempt) override {
+    write(key, bytes, nullptr, attempt);
+  }
+
+  bool put_if(const std::string& key, Bytes bytes, const std::string& tag, const Attempt& attempt) override {
+    return write(key, bytes, &tag, attempt);
+  }
+
+  void remove(const std::string& key, const Attempt& attempt) override {
+    for (Patience patience(attempt); open_file(key); try_again(key, patience)) {
+      const Access shared = prepare();
+      Change change(staging_, key, access_to(key, shared));
+      if (change.begin() && change.lock(patience) && change.take_away(root_ / key)) break;
+    }
+    fs::path folder = fs::path(key).parent_path();
+    while (!folder.empty() && (::rmdir((root_ / folder).c_str()) == 0 || is_gone(errno))) folder = folder.parent_path();
+    sync_folder(root_ / folder);
+  }
+
+  std::vector<Entry> list(const std::string& folder, const Attempt& attempt) override {
+    check_folder(folder);
+    Patience patience(attempt);
+    std::vector<Entry> entries;
+    for (std::vector<std::string> pending = {folder}; !pending.empty();) {
+      const std::string next = std::move(pending.back());
+      pending.pop_back();
+      const size_t count = visit(next, patience, [&](const std::string& name, const struct stat& status) {
+        const std::string key = next + name;
+        if (S_ISREG(status.st_mode)) entries.push_back({key, static_cast<uint64_t>(status.st_size), status.st_mtime});
+        if (!S_ISDIR(status.st_mode)) return;
+        const bool anothers = next == private_folder && ::access((root_ / key).c_str(), R_OK | X_OK) != 0;
+        if (!anothers) pending.push_back(key + '/');
+      });
+      // A killed process left it. A writer that has just made it makes it again.
+      if (count == 0 && !next.empty()) ::rmdir((root_ / next).c_str());
+    }
+    root_status();
+    return entries;
+  }
+
+  std::vector<std::string> folders(const std::string& folder, const Attempt& attempt) override {
+    check_folder(folder);
+    Patience patience(attempt);
+    std::vector<std::string> names;
+    visit(folder, patience, [&](const std::string& name, const struct stat& status) {
+      if (S_ISDIR(status.st_mode)) names.push_back(name);
+    });
+    root_status();
+    return names;
+  }
+
+ private:
+  /// Throws if there is no root, so that an unmounted share does not pass for an empty one.
+  struct stat root_status() const {
+    struct stat status {};
+    if (::stat((root_ / ".").c_str(), &status) == 0) return status;
+    if (errno != ENOENT) fail_at("use the remote folder", root_);
+    fail(Code::unavailable, "the remote folder {} does not exist: mount the share, or make the folder",
+         quote(root_.native()));
+  }
+
+  static Access access_to(const std::string& key, const Access& shared) {
+    return key.starts_with(private_folder) ? Access() : shared;
+  }
+
+  void try_again(const std::string& key, Patience& patience) const {
+    if (!patience.back_off()) fail(Code::unavailable, "others keep changing {}", quote((root_ / key).native()));
+  }
+
+  template <typename Visitor>
+  size_t visit(const std::string& folder, Patience& patience, const Visitor& visitor) const {
+    const std::vector<std::string> names = names_in(root_ / folder);
+    for (const std::string& name : names) {
+      patience.tick();
+      const fs::path path = root_ / folder / name;
+      struct stat status {};
+      if (::lstat(path.c_str(), &status) != 0) {
+        if (!is_gone(errno)) fail_at("look at", path);
+      } else if (is_key(name)) {
+        visitor(name, status);
+      }
+    }
+    return names.size();
+  }
+
+  std::optional<File> open_file(const std::string& key) const {
+    check_key(key);
+    File file{.path = root_ / key};
+    const auto open_fresh = [&](const fs::path& path) {
+      // Opening a folder makes an NFS client check the names that it remembers in it.
+      const Fd folder(::open(path.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+      return Fd(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    };
+    file.fd = open_fresh(file.path);
+    if (!file.fd) {
+      // The client may remember that a folder further up was missing.
+      fs::path path = root_;
+      for (const fs::path& part : fs::path(key).parent_path()) open_fresh(path /= part);
+      file.fd = Fd(::open(file.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    }
+    if (!file.fd && !is_gone(errno)) fail_at("open", file.path);
+    if (file.fd && ::fstat(file.fd.get(), &file.status) != 0) fail_at("look at", file.path);
+    if (S_ISREG(file.status.st_mode)) return file;
+    root_status();
+    return std::nullopt;
+  }
+
+  /// The tag, and at least the first `count` bytes.
+  std::optional<Object> start_of(const std::string& key, uint64_t count, Patience& patience, bool moves = true) const {
+    for (;; try_again(key, patience)) {
+      const std::optional<File> file = open_file(key);
+      if (!file) return std::nullopt;
+      check_object_size(key, std::min(count, file->size()));
+      if (std::optional<Object> object = file->start(count, moves && count > 0 ? &patience : nullptr)) return object;
+    }
+  }
+
+  /// Makes the root and the staging folder, sweeps that now and then, and returns the access that the root gives.
+  Access prepare() {
+    if (::access(root_.c_str(), F_OK) != 0) {
+      if (!Access().make_folder(root_)) fail_at("make the remote folder", root_);
+      sync_folder(root_.parent_path());
+    }
+    const Access shared(root_status());
+    ensure_folder(staging_, staging_, shared);
+    const auto now = Patience::Clock::now();
+    if (auto due = next_sweep_.load(); now >= due && next_sweep_.compare_exchange_strong(due, now + sweep_interval)) {
+      sweep(staging_);
+    }
+    return shared;
+  }
+
+  bool make_folders(const std::string& key, const Access& shared) const {
+    for (size_t end = key.find('/'); end != std::string::npos; end = key.find('/', end + 1)) {
+      const std::string folder = key.substr(0, end);
+      if (!ensure_folder(root_ / folder, staging_, access_to(folder, shared))) return false;
+    }
+    return true;
+  }
+
+  bool write(const std::string& key, Bytes bytes, const std::string* tag, const Attempt& attempt) {
+    check_key(key);
+    check_object_size(key, bytes.size());
+    Patience patience(attempt);
+    // NFS can report that a rename failed when only its answer was lost.
+    for (bool maybe_stored = false;; try_again(key, patience)) {
+      const Access shared = prepare();
+      Change change(staging_, key, access_to(key, shared));
+      if (!change.begin() || !change.write(bytes, patience)) continue;
+      if (!maybe_stored) patience.renew();  // Syncing is progress.
+      if (!change.lock(patience)) continue;
+      if (tag != nullptr) {
+        const std::optional<Object> there = start_of(key, maybe_stored ? UINT64_MAX : 0, patience, false);
+        if (maybe_stored && there && there->bytes == text_of(bytes)) break;
+        if ((there ? there->tag : "") != *tag) return false;
+      }
+      maybe_stored = true;
+      // A folder may be removed, for being empty, as soon as it is made.
+      bool stored = false;
+      for (int i = 0; i < 8 && !stored; ++i) stored = make_folders(key, shared) && change.move_to(root_ / key);
+      if (stored) break;
+    }
+    for (fs::path folder = key; !folder.empty();) sync_folder(root_ / (folder = folder.parent_path()));
+    return true;
+  }
+
+  fs::path root_;
+  fs::path staging_;
+  std::atomic<Patience::Clock::time_point> next_sweep_{};
+};
+
+}  // namespace
+
+std::unique_ptr<ObjectStore> make_folder_store(std::string_view root) {
+  while (root.size() > 1 && root.back() == '/') root.remove_suffix(1);
+  return std::make_unique<FolderStore>(root);
+}
+
+}  // namespace tensorstash::daemon
