@@ -19,6 +19,13 @@ int64_t now() { return std::time(nullptr); }
 
 bool has_expired(const Credentials& credentials) { return credentials.expires && *credentials.expires <= now(); }
 
+[[noreturn]] void fail_unsupported(const AwsProfile::Section& section, std::string_view what) {
+  fail(Code::invalid_argument,
+       "{} {}, which is left to the AWS CLI: choose another profile, with "
+       "`credential_process = aws configure export-credentials --profile NAME`",
+       section.origin, what);
+}
+
 /// Each source gives a whole set, so that one's key is never sent with another's token.
 Credentials find_credentials(Patience& patience) {
   Credentials found{Source::environment, "the AWS_* variables", variable("AWS_ACCESS_KEY_ID"),
@@ -27,11 +34,7 @@ Credentials find_credentials(Patience& patience) {
   const AwsProfile profile;
   for (const AwsProfile::Section& section : profile.sections()) {
     // Going on would act as someone other than the profile means.
-    if (!section["role_arn"].empty() && section["credential_process"].empty()) {
-      fail(Code::invalid_argument,
-           "{} assumes a role, which takes another profile with a credential_process, such as {}", section.origin,
-           "`aws configure export-credentials --profile NAME`");
-    }
+    if (!section["role_arn"].empty()) fail_unsupported(section, "assumes a role");
   }
   for (const AwsProfile::Section& section : profile.sections()) {
     found = {Source::file, section.origin, section["aws_access_key_id"], section["aws_secret_access_key"],
@@ -40,6 +43,9 @@ Credentials find_credentials(Patience& patience) {
     if (const std::string command = section["credential_process"]; !command.empty()) {
       return run_credential_process(command, "the credential_process of " + section.origin, patience);
     }
+  }
+  for (const AwsProfile::Section& section : profile.sections()) {
+    if (!(section["sso_session"] + section["sso_start_url"]).empty()) fail_unsupported(section, "uses single sign-on");
   }
   return {};
 }

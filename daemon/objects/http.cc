@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <exception>
+#include <filesystem>
 
 #include "codec/fail.h"
 #include "daemon/objects/text.h"
@@ -20,14 +21,23 @@ constexpr size_t unasked_bytes_max = 8 << 20;
 /// Far above a page of 1,000 keys.
 constexpr size_t kept_bytes_max = 32 << 20;
 
-/// libcurl knows only where the distribution that built it keeps them.
-std::string system_ca_file() {
-  if (std::string named = variable("SSL_CERT_FILE"); !named.empty()) return named;
-  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
-    if (::access(path, R_OK) == 0) return path;
+/// The system's certificates. libcurl knows only where the distribution that built it keeps them.
+HttpClient::Trust system_trust() {
+  HttpClient::Trust named{variable("SSL_CERT_FILE"), variable("SSL_CERT_DIR")};
+  if (!named.file.empty() || !named.folder.empty()) return named;
+  // Each new connection parses a whole bundle, but only one file of a folder that is indexed by hash.
+  constexpr const char* folder = "/etc/ssl/certs";
+  constexpr int whole_set_min = 50;
+  int hashed = 0;
+  std::error_code error;
+  for (std::filesystem::directory_iterator next(folder, error), end; !error && next != end; next.increment(error)) {
+    if (next->path().extension() == ".0" && ++hashed == whole_set_min) return {"", folder};
   }
-  return "";
+  for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",
+                           "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+    if (::access(file, R_OK) == 0) return {file, ""};
+  }
+  return {};
 }
 
 Fault fault_for(CURLcode code) {
@@ -51,7 +61,7 @@ Fault fault_for(CURLcode code) {
 struct Transfer {
   const HttpRequest& request;
   HttpReply reply;
-  size_t sent = 0;
+  size_t supplied = 0;
   bool moved = false;
   bool receiving = false;
   bool hung_up = false;
@@ -89,10 +99,9 @@ struct Transfer {
 
   static size_t supply(char* data, size_t /*one*/, size_t count, void* self) {
     auto& transfer = *static_cast<Transfer*>(self);
-    count = std::min(count, transfer.request.body.size() - transfer.sent);
-    std::copy_n(transfer.request.body.data() + transfer.sent, count, reinterpret_cast<uint8_t*>(data));
-    transfer.sent += count;
-    transfer.moved = true;
+    count = std::min(count, transfer.request.body.size() - transfer.supplied);
+    std::copy_n(transfer.request.body.data() + transfer.supplied, count, reinterpret_cast<uint8_t*>(data));
+    transfer.supplied += count;
     return count;
   }
 };
@@ -106,7 +115,7 @@ class HttpClient::Connection {
     if (!multi_ || !easy_) fail(Code::resource_exhausted, "cannot set up a connection: out of memory or descriptors");
   }
 
-  HttpReply send(const HttpRequest& request, const std::string& ca_file, Patience& patience) {
+  HttpReply send(const HttpRequest& request, const Trust& trust, Patience& patience) {
     Transfer transfer{request};
     std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers(
         curl_slist_append(nullptr, request.body.size() > unasked_bytes_max ? "Expect: 100-continue" : "Expect:"),
@@ -114,7 +123,7 @@ class HttpClient::Connection {
     for (const std::string& header : request.headers) {
       if (!headers || curl_slist_append(headers.get(), header.c_str()) == nullptr) throw std::bad_alloc();
     }
-    configure(transfer, headers.get(), ca_file);
+    configure(transfer, headers.get(), trust);
 
     if (curl_multi_add_handle(multi_.get(), easy_.get()) != CURLM_OK) throw std::bad_alloc();
     const auto detach = [this](CURL* easy) { curl_multi_remove_handle(multi_.get(), easy); };
@@ -133,7 +142,7 @@ class HttpClient::Connection {
   }
 
  private:
-  void configure(Transfer& transfer, curl_slist* headers, const std::string& ca_file) {
+  void configure(Transfer& transfer, curl_slist* headers, const Trust& trust) {
     const HttpRequest& request = transfer.request;
     const auto set = [this](CURLoption option, auto value) { curl_easy_setopt(easy_.get(), option, value); };
     curl_easy_reset(easy_.get());
@@ -149,10 +158,8 @@ class HttpClient::Connection {
     set(CURLOPT_HEADERDATA, &transfer);
     set(CURLOPT_WRITEFUNCTION, &Transfer::receive<&Transfer::on_body>);
     set(CURLOPT_WRITEDATA, &transfer);
-    if (!ca_file.empty()) {
-      set(CURLOPT_CAINFO, ca_file.c_str());
-      set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
-    }
+    set(CURLOPT_CAINFO, trust.file.empty() ? nullptr : trust.file.c_str());
+    set(CURLOPT_CAPATH, trust.folder.empty() ? nullptr : trust.folder.c_str());
     if (request.method == "DELETE") set(CURLOPT_CUSTOMREQUEST, "DELETE");
     if (request.method == "PUT") {
       // With no way to rewind, libcurl cannot send a body twice behind the back of a conditional write.
@@ -168,14 +175,17 @@ class HttpClient::Connection {
 
   /// Returns nothing after a stall.
   std::optional<CURLcode> run(Transfer& transfer, Patience& patience) {
+    curl_off_t sent = 0;
     for (auto last_moved = Patience::Clock::now();;) {
       int count = 0;
       if (curl_multi_perform(multi_.get(), &count) != CURLM_OK) return CURLE_OUT_OF_MEMORY;
-      patience.reach(transfer.sent);
+      const curl_off_t sent_before = sent;
+      curl_easy_getinfo(easy_.get(), CURLINFO_SIZE_UPLOAD_T, &sent);
+      patience.reach(static_cast<uint64_t>(sent));
       patience.tick();
       if (const CURLMsg* done = curl_multi_info_read(multi_.get(), &count)) return done->data.result;
       const auto now = Patience::Clock::now();
-      if (std::exchange(transfer.moved, false)) last_moved = now;
+      if (std::exchange(transfer.moved, false) || sent != sent_before) last_moved = now;
       if (now - last_moved > transfer.request.stall_max) return std::nullopt;
       curl_multi_poll(multi_.get(), nullptr, 0, Patience::tick_interval.count(), nullptr);
     }
@@ -190,7 +200,7 @@ std::string_view HttpReply::header(std::string_view name) const {
   return found == headers.end() ? std::string_view() : found->second;
 }
 
-HttpClient::HttpClient(std::string ca_file) : ca_file_(ca_file.empty() ? system_ca_file() : std::move(ca_file)) {
+HttpClient::HttpClient(const std::string& ca_file) : trust_(ca_file.empty() ? system_trust() : Trust{ca_file, ""}) {
   static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
   if (started != CURLE_OK) fail(Code::unavailable, "cannot start libcurl: {}", curl_easy_strerror(started));
 }
@@ -204,12 +214,12 @@ HttpReply HttpClient::send(const HttpRequest& request, Patience& patience) {
     idle_.pop_back();
   }
   if (!connection) connection = std::make_unique<Connection>();
-  HttpReply reply = connection->send(request, ca_file_, patience);
+  HttpReply reply = connection->send(request, trust_, patience);
+  const std::lock_guard lock(mutex_);
+  // Whatever silenced this connection may have cut the idle ones too.
+  if (reply.fault == Fault::stalled) idle_.clear();
   // After a server's error, a new connection may reach a healthier machine.
-  if (reply.fault == Fault::none && reply.status < 500) {
-    const std::lock_guard lock(mutex_);
-    idle_.push_back(std::move(connection));
-  }
+  if (reply.fault == Fault::none && reply.status < 500) idle_.push_back(std::move(connection));
   return reply;
 }
 

@@ -54,8 +54,14 @@ struct HttpRequest {
 /// Sends requests over connections that it keeps for the next caller. Thread-safe.
 class HttpClient {
  public:
+  /// Where the trusted certificates are. Either may be empty.
+  struct Trust {
+    std::string file;
+    std::string folder;
+  };
+
   /// Trusts the certificates in `ca_file`, or the system's if that is empty.
-  explicit HttpClient(std::string ca_file);
+  explicit HttpClient(const std::string& ca_file);
   ~HttpClient();
 
   /// Tries once, and reports the network's faults in the reply.
@@ -64,7 +70,7 @@ class HttpClient {
  private:
   class Connection;
 
-  std::string ca_file_;
+  Trust trust_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Connection>> idle_;
 };

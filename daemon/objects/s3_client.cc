@@ -93,9 +93,9 @@ std::pair<Code, std::string> diagnose(const S3Reply& reply, const Credentials& c
             "AWS_SECRET_ACCESS_KEY, or a profile with keys or a credential_process"};
   }
   if (has_expired(reply)) return {Code::permission_denied, "renew the expired credentials from " + credentials.origin};
-  return {
-      Code::permission_denied,
-      fmt::format("check the credentials from {}, and that they may get, put, delete and list", credentials.origin)};
+  return {Code::permission_denied,
+          fmt::format("check that the bucket exists, and that the credentials from {} may get, put, delete and list",
+                      credentials.origin)};
 }
 
 }  // namespace

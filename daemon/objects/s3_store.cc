@@ -193,7 +193,7 @@ class S3Store final : public ObjectStore {
   void remove(const std::string& key, const Attempt& attempt) override {
     Patience patience(attempt);
     client_.call("remove", request_for("DELETE", key), patience,
-                 [](const S3Reply& reply) { return reply.succeeded() || reply.no_such_key(); });
+                 [](const S3Reply& reply) { return (reply.succeeded() && reply.body.empty()) || reply.no_such_key(); });
   }
 
   std::vector<Entry> list(const std::string& folder, const Attempt& attempt) override {

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <atomic>
 #include <csignal>
 #include <fstream>
 #include <iostream>
@@ -89,6 +90,14 @@ void serve(const char* url) {
 
 }  // namespace
 }  // namespace tensorstash::daemon
+
+/// Takes the C library's place, so that a test can stop the process while it holds a shared folder's lock.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" int rename(const char* from, const char* to) noexcept {
+  static std::atomic<bool> stop = std::getenv("STOP_BEFORE_COMMIT") != nullptr;
+  if (std::string_view(from).ends_with("/object") && stop.exchange(false)) std::raise(SIGSTOP);
+  return ::renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
 
 int main(int count, char** arguments) {  // NOLINT(bugprone-exception-escape)
   if (count != 2) return 2;

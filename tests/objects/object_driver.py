@@ -54,6 +54,7 @@ class Store:
         file = self.scratch / f"bytes-{next(_numbers)}"
         if data is not None:
             file.write_bytes(data)
+            file.chmod(0o644)
         return {"method": method, "key": key, "file": str(file), "patience": int(self.patience * 1000), **more}
 
     def send(self, *calls):

@@ -90,8 +90,11 @@ def test_conditional_writes(store, padding):
 
 
 def test_one_of_racing_writes_wins(connect):
-    hosts = [connect() for _ in range(3)]
-    for turn in range(2):
+    hosts = [connect()]
+    # Each loser costs SeaweedFS two seconds.
+    count, turns = (2, 2) if hosts[0].url.startswith("s3:") else (6, 10)
+    hosts += [connect() for _ in range(count - 1)]
+    for turn in range(turns):
         tag = hosts[0].tag_of("d/m") or ""
         for number, host in enumerate(hosts):
             host.send(host.call("put_if", "d/m", bytes([turn, number]), tag=tag))

@@ -113,19 +113,18 @@ def serve(ip: str = _LOOPBACK, *, bucket: str = "stash", parent: Path | None = N
             server = subprocess.Popen(
                 [weed, "-logtostderr", "server", *(f"-{name}={value}" for name, value in options.items())],
                 cwd=folder,
-                # Volumes come one at a time, since a new master waits 15 seconds before the second of a batch.
-                env={"HOME": folder, "TMPDIR": folder, "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},
+                env={"HOME": folder, "TMPDIR": folder},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
             )
         try:
-            # A first file makes the bucket, and the volumes behind it.
+            # A first file makes the bucket. SeaweedFS 4.18 then holds up writes for 15 seconds, and a second waits.
             probe = f"/buckets/{bucket}/probe"
             deadline = time.monotonic() + _START_SECONDS
             while not (
                 _status(ip, ports["s3.port"], "GET", "/status") == 200
-                and _status(_LOOPBACK, ports["filer.port"], "PUT", probe, bytes(4096)) == 201
+                and all(_status(_LOOPBACK, ports["filer.port"], "PUT", probe, bytes(4096)) == 201 for _ in range(2))
                 and _status(_LOOPBACK, ports["filer.port"], "DELETE", probe) == 204
             ):
                 if server.poll() is not None or time.monotonic() > deadline:
