@@ -25,7 +25,7 @@ std::unique_ptr<Connection> Channel::connect(Duration patience) const {
   const Clock::time_point deadline = Clock::now() + (embedded ? restart_time : patience);
   for (Duration pause{0};; pause = std::min(2 * pause + Duration(1), pause_max)) {
     try {
-      return std::make_unique<Connection>(endpoint_.address, endpoint_.token);
+      return std::make_unique<Connection>(endpoint_);
     } catch (const Disconnected&) {
       if (Clock::now() >= deadline) throw;
     }
@@ -33,7 +33,7 @@ std::unique_ptr<Connection> Channel::connect(Duration patience) const {
     check_interrupt();
     if (!embedded) continue;
     if (!holds_store(folder)) fail(Code::not_found, "there is no store in {}", quote(folder.native()));
-    start_daemon(endpoint_.daemon_program, folder);
+    start_daemon(endpoint_.daemon_program, folder, endpoint_.remote);
   }
 }
 

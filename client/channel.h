@@ -10,14 +10,6 @@
 
 namespace tensorstash {
 
-/// How to reach one daemon.
-struct Endpoint {
-  Address address;
-  std::string token;
-  /// For a folder: what to start when nobody serves it.
-  std::string daemon_program;
-};
-
 /// Connections to one daemon, made when needed and kept for reuse. Thread-safe and fork-safe.
 class Channel {
  public:

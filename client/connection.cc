@@ -65,11 +65,12 @@ Connection::Socket::~Socket() {
   ::close(fd_);
 }
 
-Connection::Connection(const Address& address, const std::string& token) : address_(quote(address.text())) {
-  connect(address);
+Connection::Connection(const Endpoint& endpoint) : address_(quote(endpoint.address.text())) {
+  connect(endpoint.address);
   wire::Request request;
   request.mutable_hello()->set_protocol(protocol_version);
-  if (address.kind == Address::Kind::tcp) request.mutable_hello()->set_token(token);
+  if (endpoint.address.kind == Address::Kind::tcp) request.mutable_hello()->set_token(endpoint.token);
+  request.mutable_hello()->set_owner(endpoint.owner);
   call(request);
 }
 
@@ -97,7 +98,7 @@ void Connection::connect(const Address& address) {
     } while (number == EINTR || number == EAGAIN || number == EINPROGRESS);
   }
   if (number == EACCES || number == EPERM) {
-    fail(Code::permission_denied, "the daemon at {} serves only its own user", address_);
+    fail(Code::permission_denied, "the socket of the daemon at {} is not open to this user", address_);
   }
   throw Disconnected(fmt::format("there is no daemon at {} ({}); start tensorstashd there, or use serve(folder)",
                                  address_, std::generic_category().message(number)));
@@ -176,12 +177,17 @@ FrameHeader Connection::receive_header() {
 }
 
 wire::Reply Connection::receive_reply(FrameHeader header, Fd* descriptor) {
-  if (header.type != FrameType::control) fail(Code::invalid_argument, "malformed frame: data came in place of a reply");
-  Buffer payload;
-  payload.resize(header.payload_bytes);
-  receive({payload.data(), payload.size()});
   wire::Reply reply;
-  parse_control_frame(payload.bytes(), reply);
+  for (Buffer payload;; header = receive_header()) {
+    if (header.type != FrameType::control)
+      fail(Code::invalid_argument, "malformed frame: data came in place of a reply");
+    payload.resize(header.payload_bytes);
+    receive({payload.data(), payload.size()});
+    parse_control_frame(payload.bytes(), reply);
+    if (!reply.has_moved()) break;
+    if (on_moved) on_moved(reply.moved());
+    check_patience();
+  }
   in_exchange_ = false;
   Fd passed = std::move(passed_);
   if (std::exchange(descriptor_dropped_, false)) fail_errno("take a descriptor from the daemon", EMFILE);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <optional>
 
 #include "codec/frame.h"
@@ -14,12 +15,25 @@ struct Disconnected : Error {
   explicit Disconnected(const std::string& message) : Error(Code::unavailable, message) {}
 };
 
+/// How to reach one daemon.
+struct Endpoint {
+  Address address;
+  std::string token;
+  /// For TLS: a file of the certificates to trust, or empty for the system's.
+  std::string ca;
+  /// Whose datasets names mean, if not the caller's.
+  std::string owner;
+  /// For a folder: what to start when nobody serves it, and with which remote.
+  std::string daemon_program;
+  std::string remote;
+};
+
 /// A blocking socket to the daemon, for one thread at a time. Every wait can be interrupted.
 /// A forked child closes its copy, so that a connection ends with the process that made it.
 class Connection {
  public:
   /// Connects and says hello.
-  Connection(const Address& address, const std::string& token);
+  explicit Connection(const Endpoint& endpoint);
 
   /// Whether the daemon has sent something, or hung up.
   bool has_input() const;
@@ -38,6 +52,8 @@ class Connection {
   wire::Reply receive_reply(FrameHeader header, Fd* descriptor = nullptr);
 
   wire::Reply call(const wire::Request& request, Fd* descriptor = nullptr);
+  /// Is told how far a request that waits for the remote has come.
+  std::function<void(const wire::Reply::Moved&)> on_moved;
 
  private:
   class Socket {

@@ -10,6 +10,26 @@
 
 namespace tensorstash {
 
+/// What someone other than the owner may do with a dataset.
+struct Grant {
+  enum class To : uint8_t { everyone, user, group };
+  /// To write is also to read, add and replace, but not to delete or share.
+  enum class Access : uint8_t { none, read, write };
+
+  To to = To::everyone;
+  /// A user's or group's name or number, on the daemon's host.
+  std::string who;
+  Access access = Access::read;
+};
+
+struct TokenInfo {
+  std::string name;
+  std::string user;
+  bool write = false;
+  /// Seconds since 1970.
+  int64_t created = 0;
+};
+
 /// One version of a dataset.
 struct DatasetInfo {
   std::string name;
@@ -40,6 +60,16 @@ struct DatasetInfo {
   /// The sparse checks, and the share of elements that writers check. Empty in a listing.
   std::vector<SparseCheck> checks;
   uint32_t check_percent = 0;
+  std::string owner;
+  /// Whether the owner is the caller.
+  bool own = false;
+  std::vector<Grant> shared;
+  /// Whether it is read through from the remote, rather than kept here.
+  bool from_remote = false;
+  /// What it takes of the daemon's disk.
+  uint64_t local_bytes = 0;
+  /// Of an open dataset that is read through: how much of it the daemon's disk could hold.
+  uint64_t room_bytes = 0;
 };
 
 /// How far a version has come.
@@ -50,19 +80,6 @@ struct Progress {
   bool writing = false;
   /// For each index that was asked about, whether its element is there and durable.
   std::vector<bool> stored;
-};
-
-struct DaemonStatus {
-  std::string version;
-  uint32_t pid = 0;
-  std::string data_folder;
-  uint64_t uptime_seconds = 0;
-  uint64_t connections = 0;
-  uint64_t datasets = 0;
-  uint64_t disk_bytes = 0;
-  uint64_t free_bytes = 0;
-  /// Folders of versions whose manifests are both unreadable. They are left untouched.
-  std::vector<std::string> unreadable;
 };
 
 struct Verification {

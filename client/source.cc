@@ -2,8 +2,10 @@
 
 #include <deque>
 #include <map>
+#include <numeric>
 
 #include "client/channel.h"
+#include "client/messages.h"
 #include "codec/fail.h"
 #include "system/mapped_version.h"
 
@@ -45,7 +47,7 @@ std::optional<OpenedSegment> open_segment(Channel& channel, const std::string& v
   const wire::Reply reply = channel.call(request, &file, Channel::restart_time);
   if (!reply.has_segment()) return std::nullopt;
   return OpenedSegment{std::move(file), reply.segment().salt(), reply.segment().records_end(),
-                       reply.segment().definitions()};
+                       reply.segment().definitions(), reply.segment().first_index()};
 }
 
 class MappedSource final : public Source {
@@ -178,7 +180,7 @@ class SocketSource final : public Source {
     const auto opened = open_segment(channel(), info().version, static_cast<uint32_t>(position), false);
     if (!opened) fail(Code::data_loss, "element {} is damaged: its segment is missing", index);
     lock.lock();
-    return known.try_emplace(position, opened->salt, bytes_of(opened->definitions)).first->second;
+    return known.try_emplace(position, opened->salt, bytes_of(opened->definitions), opened->first_index).first->second;
   }
 
   const bool daemon_decodes_;
@@ -186,6 +188,35 @@ class SocketSource final : public Source {
 };
 
 }  // namespace
+
+void Source::prefetch(std::span<const uint64_t> indices) const {
+  for (; info_.from_remote && !indices.empty();
+       indices = indices.subspan(std::min(indices_per_request, indices.size()))) {
+    wire::Request request;
+    request.mutable_prefetch()->set_version(info_.version);
+    const auto some = indices.first(std::min(indices_per_request, indices.size()));
+    request.mutable_prefetch()->mutable_indices()->Add(some.begin(), some.end());
+    channel_->call(request, nullptr, Channel::restart_time);
+  }
+}
+
+std::vector<uint64_t> Source::stored_order(uint64_t first, uint64_t count) const {
+  std::vector<uint64_t> order;
+  if (!info_.expected_length || !info_.sealed) {
+    order.resize(count);
+    std::iota(order.begin(), order.end(), first);
+  }
+  while (order.size() < count) {
+    wire::Request request;
+    request.mutable_stored_order()->set_version(info_.version);
+    request.mutable_stored_order()->set_first(first + order.size());
+    request.mutable_stored_order()->set_count(count - order.size());
+    const wire::Reply reply = channel_->call(request, nullptr, Channel::restart_time);
+    if (reply.indices().empty()) fail(Code::data_loss, "the segments of {} lack some elements", quote(info_.name));
+    order.insert(order.end(), reply.indices().begin(), reply.indices().end());
+  }
+  return order;
+}
 
 std::shared_ptr<Source> Source::open(const std::shared_ptr<Channel>& channel, ReadPath path, const std::string& name,
                                      const std::string& version) {
@@ -198,26 +229,6 @@ std::shared_ptr<Source> Source::open(const std::shared_ptr<Channel>& channel, Re
   info.length = info.expected_length.value_or(info.length);
   if (mapped) return std::make_shared<MappedSource>(own, std::move(info), index);
   return std::make_shared<SocketSource>(own, std::move(info), path == ReadPath::daemon);
-}
-
-DatasetInfo info_from(const wire::Version& version) {
-  return {.name = version.name(),
-          .version = version.id(),
-          .sealed = version.sealed(),
-          .length = version.length(),
-          .expected_length = version.has_expected_length() ? std::optional(version.expected_length()) : std::nullopt,
-          .raw_bytes = version.raw_bytes(),
-          .disk_bytes = version.disk_bytes(),
-          .segments = version.segments(),
-          .codec = static_cast<Codec>(version.codec()),
-          .metadata = version.metadata(),
-          .modified = version.modified(),
-          .summary = Summary::parse(bytes_of(version.summary())),
-          .cache_key = version.cache_key(),
-          .origin = version.origin(),
-          .checkpoint = version.checkpoint(),
-          .checks = parse_checks(bytes_of(version.checks())),
-          .check_percent = version.check_percent()};
 }
 
 }  // namespace tensorstash

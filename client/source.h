@@ -10,10 +10,6 @@
 
 namespace tensorstash {
 
-namespace wire {
-class Version;
-}
-
 /// Where one version's records come from: one kind for each ReadPath. Thread-safe and fork-safe.
 class Source {
  public:
@@ -32,6 +28,12 @@ class Source {
   /// How many batches a loader must have under way to keep every thread busy.
   virtual unsigned batches_ahead_min() const { return 1; }
 
+  /// Has the daemon start fetching these elements, in this order, if they are only in the remote. It does not wait.
+  void prefetch(std::span<const uint64_t> indices) const;
+  /// The indices of `count` elements from the `first`, in the order in which they are stored. That is the same on
+  /// every host, and differs from their own order only if they were put with a length.
+  std::vector<uint64_t> stored_order(uint64_t first, uint64_t count) const;
+
  protected:
   Source(std::shared_ptr<Channel> channel, DatasetInfo info) : channel_(std::move(channel)), info_(std::move(info)) {}
 
@@ -39,7 +41,5 @@ class Source {
   const std::shared_ptr<Channel> channel_;
   const DatasetInfo info_;
 };
-
-DatasetInfo info_from(const wire::Version& version);
 
 }  // namespace tensorstash

@@ -5,6 +5,7 @@
 
 #include "client/channel.h"
 #include "client/embedded.h"
+#include "client/messages.h"
 #include "client/source.h"
 #include "codec/names.h"
 
@@ -16,6 +17,17 @@ constexpr const char* system_address = "unix:/run/tensorstash/socket";
 std::string given_or_environment(const std::string& given, const char* variable) {
   const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
   return given.empty() && value != nullptr ? value : given;
+}
+
+std::string remote_of(const ConnectOptions& options) {
+  return given_or_environment(options.remote, "TENSORSTASH_REMOTE");
+}
+
+/// A token is often read from a file, with its line end or a byte-order mark.
+std::string trimmed(std::string text) {
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  std::erase_if(text, [](unsigned char letter) { return letter <= ' '; });
+  return text;
 }
 
 Progress progress_from(const wire::Reply& reply) {
@@ -41,18 +53,36 @@ Stash::Stash(std::shared_ptr<Channel> channel, ReadPath read_path)
 Stash Stash::serve(const std::string& folder, const ConnectOptions& options) {
   if (folder.empty()) fail(Code::invalid_argument, "the folder's name is empty");
   const Address address = Address::parse("folder:" + folder);
+  const std::string remote = remote_of(options);
   // Only this call makes a store. A handle whose folder has vanished must not bring it back, empty.
-  if (!holds_store(address.path)) start_daemon(options.daemon_program, address.path);
+  if (!holds_store(address.path)) start_daemon(options.daemon_program, address.path, remote);
   return connect(address.text(), options);
 }
 
 Stash Stash::connect(const std::string& address, const ConnectOptions& options) {
   const std::string text = given_or_environment(address, "TENSORSTASH_ADDRESS");
-  auto channel = std::make_shared<Channel>(Endpoint{Address::parse(text.empty() ? system_address : text),
-                                                    given_or_environment(options.token, "TENSORSTASH_TOKEN"),
-                                                    options.daemon_program});
+  const std::string ca = given_or_environment(options.ca, "TENSORSTASH_CA");
+  auto channel =
+      std::make_shared<Channel>(Endpoint{.address = Address::parse(text.empty() ? system_address : text),
+                                         .token = trimmed(given_or_environment(options.token, "TENSORSTASH_TOKEN")),
+                                         .ca = ca.empty() ? ca : std::filesystem::absolute(ca).native(),
+                                         .owner = options.owner,
+                                         .daemon_program = options.daemon_program,
+                                         .remote = remote_of(options)});
   channel->repeatable([](Connection& /*connection*/) {});
+  if (const Endpoint& endpoint = channel->endpoint();
+      endpoint.address.kind == Address::Kind::folder && !endpoint.remote.empty()) {
+    wire::Request request;
+    request.set_use_remote(endpoint.remote);
+    channel->call(request);
+  }
   return {std::move(channel), options.decode};
+}
+
+Stash Stash::of(const std::string& owner) const {
+  Endpoint endpoint = channel_->endpoint();
+  endpoint.owner = owner;
+  return {std::make_shared<Channel>(std::move(endpoint)), read_path_};
 }
 
 std::string Stash::address() const { return channel_->endpoint().address.text(); }
@@ -91,16 +121,20 @@ Turn Stash::turn(const std::string& name, const std::string& task, std::chrono::
 std::vector<DatasetInfo> Stash::list() const {
   wire::Request request;
   request.mutable_list();
-  const wire::Reply reply = channel_->call(request);
-  std::vector<DatasetInfo> infos;
-  for (const wire::Version& version : reply.versions()) infos.push_back(info_from(version));
-  return infos;
+  return infos_from(channel_->call(request));
 }
 
 DatasetInfo Stash::info(const std::string& name) const {
   check_name(name);
   wire::Request request;
   request.set_info(name);
+  return info_from(channel_->call(request).versions().at(0));
+}
+
+DatasetInfo Stash::local_info(const std::string& name) const {
+  check_name(name);
+  wire::Request request;
+  request.set_local_info(name);
   return info_from(channel_->call(request).versions().at(0));
 }
 
@@ -121,13 +155,46 @@ void Stash::remove(const std::string& name) const {
   channel_->call_once(request);
 }
 
-DaemonStatus Stash::status() const {
+void Stash::share(const std::string& name, const Grant& grant) const {
+  check_name(name);
   wire::Request request;
-  request.mutable_status();
-  const wire::Reply::Status status = channel_->call(request).status();
-  return {status.version(),        status.pid(),         status.data_folder(),
-          status.uptime_seconds(), status.connections(), status.datasets(),
-          status.disk_bytes(),     status.free_bytes(),  {status.unreadable().begin(), status.unreadable().end()}};
+  request.mutable_share()->set_name(name);
+  wire::Grant& sent = *request.mutable_share()->mutable_grant();
+  sent.set_kind(static_cast<wire::Grant::Kind>(grant.to));
+  sent.set_who(grant.who);
+  sent.set_access(static_cast<wire::Grant::Access>(grant.access));
+  channel_->call(request);
+}
+
+DaemonStatus Stash::status() const { return status_of(*channel_); }
+
+std::string Stash::create_token(const std::string& name, bool write) const {
+  wire::Request request;
+  request.mutable_create_token()->set_name(name);
+  request.mutable_create_token()->set_write(write);
+  return channel_->call_once(request).text();
+}
+
+std::vector<TokenInfo> Stash::tokens() const {
+  wire::Request request;
+  request.mutable_list_tokens();
+  const wire::Reply reply = channel_->call(request);
+  std::vector<TokenInfo> tokens;
+  for (const auto& token : reply.tokens())
+    tokens.push_back({token.name(), token.user(), token.write(), token.created()});
+  return tokens;
+}
+
+void Stash::revoke_token(const std::string& name) const {
+  wire::Request request;
+  request.set_revoke_token(name);
+  channel_->call_once(request);
+}
+
+std::string Stash::certificate() const {
+  wire::Request request;
+  request.mutable_certificate();
+  return channel_->call(request).text();
 }
 
 void Stash::disconnect() const { channel_->close_idle(); }

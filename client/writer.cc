@@ -8,7 +8,7 @@
 #include "client/channel.h"
 #include "client/frame_sender.h"
 #include "client/interrupt.h"
-#include "client/source.h"
+#include "client/messages.h"
 #include "codec/byte_order.h"
 #include "codec/checker.h"
 #include "codec/names.h"
@@ -172,6 +172,7 @@ Writer::Writer(const std::shared_ptr<Channel>& channel, const std::string& name,
   open.set_version(options.version);
   open.set_build_key(options.build_key);
   open.set_origin(options.origin);
+  if (options.part) put_part(*options.part, *open.mutable_part());
   open.set_process(process_wide<ProcessId>().bits);
 
   // A cache that is in use waits for a daemon that is restarting, as readers do.

@@ -24,6 +24,15 @@ enum class WriteMode : uint8_t {
 /// Throws InvalidArgument, listing the choices, for an unknown name.
 WriteMode write_mode_named(std::string_view name);
 
+/// One host's share in a fill that goes through the remote.
+struct HostPart {
+  /// Of a build: which of how many.
+  uint32_t number = 0;
+  uint32_t count = 0;
+  /// What the hosts of one run have in common.
+  std::string job;
+};
+
 struct WriterOptions {
   WriteMode mode = WriteMode::create;
   Codec codec = Codec::snappy;
@@ -51,6 +60,10 @@ struct WriterOptions {
   std::string build_key;
   /// What went into either key.
   std::string origin;
+
+  /// Set it, with a length or a build key, if other hosts fill the dataset too. Closing then uploads this host's part,
+  /// and the dataset appears in the remote once all parts are there. A daemon with no remote ignores it.
+  std::optional<HostPart> part;
 };
 
 /// The answer to `Writer::claim`. An index in neither list is stored.

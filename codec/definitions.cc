@@ -23,7 +23,7 @@ void put_definition(uint32_t id, DefinitionKind kind, Bytes content, uint64_t sa
   finish_entry(out, start, EntryType::definition, salt);
 }
 
-Definitions::Definitions(uint64_t salt, Bytes entries) : salt_(salt) {
+Definitions::Definitions(uint64_t salt, Bytes entries, uint64_t first_index) : salt_(salt), first_index_(first_index) {
   while (const std::optional<Entry> entry = Entry::at(entries)) {
     entries = entries.subspan(entry->whole.size());
     try {

@@ -33,9 +33,11 @@ void put_definition(uint32_t id, DefinitionKind kind, Bytes content, uint64_t sa
 class Definitions {
  public:
   /// Takes definition entries back to back. Leaves out those that are damaged, so that only their users fail.
-  Definitions(uint64_t salt, Bytes entries);
+  Definitions(uint64_t salt, Bytes entries, uint64_t first_index = 0);
 
   uint64_t salt() const { return salt_; }
+  /// What the segment's records call an element of the dataset.
+  uint64_t stored_index(uint64_t index) const { return index - first_index_; }
   /// These throw DataLoss for an id that is not defined as such.
   const Layout& layout(uint64_t id) const {
     if (id >= by_id_.size() || !by_id_[id] || !by_id_[id]->layout.schema) fail_undefined("layout", id);
@@ -58,6 +60,7 @@ class Definitions {
   [[noreturn]] static void fail_undefined(const char* what, uint64_t id);
 
   uint64_t salt_;
+  uint64_t first_index_;
   std::vector<std::unique_ptr<Definition>> by_id_;
 };
 

@@ -34,6 +34,10 @@ constexpr size_t chunk_values = 256 * KiB;
 constexpr size_t frame_bytes = 4 * MiB;
 /// Clients of one daemon.
 constexpr size_t connections = 4096;
+/// Users and groups that one dataset is shared with.
+constexpr size_t grants = 1024;
+/// Of one user.
+constexpr size_t tokens = 1024;
 /// Frames that wait in the daemon to be encoded and written. Past it, each writer may have only one.
 constexpr size_t in_flight_bytes = 64 * MiB;
 /// Frames that are being received or sent. Past it, clients take turns, and those that stall are disconnected.

@@ -99,7 +99,7 @@ void RecordSet::add_entry(uint64_t index, const Entry& entry, const Definitions&
   copy.verify(definitions.salt());
 
   ByteReader in(copy.body);
-  check_index(in.varint(), index);
+  check_index(in.varint(), definitions.stored_index(index));
   const Layout& layout = definitions.layout(in.varint());
   const size_t first_extent = extents_.size();
   extents_.insert(extents_.end(), layout.extents.begin(), layout.extents.end());
@@ -230,7 +230,8 @@ void RecordSet::decode_parts(const Chunk& chunk, std::span<const PartToDecode> p
     in.expect_end("a chunk");
     decode_chunk(entry.body, parts, *record.definitions);
     // After decoding, so that it also catches a file that was damaged meanwhile. The bytes are in cache by now.
-    entry.verify(chunk_key(record.definitions->salt(), record.index, chunk.ordinal));
+    const Definitions& definitions = *record.definitions;
+    entry.verify(chunk_key(definitions.salt(), definitions.stored_index(record.index), chunk.ordinal));
   } catch (const Error& error) {
     fail_element(record.index, error);
   }

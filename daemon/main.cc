@@ -18,36 +18,18 @@
 namespace tensorstash::daemon {
 namespace {
 
-constexpr size_t token_bytes_min = 16;
-constexpr size_t token_bytes_max = 1024;
-
 struct Arguments {
   std::string folder;
   std::vector<std::string> listen;
-  std::string token_file;
   unsigned idle_exit_seconds = 0;
   bool detach = false;
   bool verbose = false;
 };
 
-std::string read_token(const std::string& path) {
-  std::string token = Fd::open(path, O_RDONLY).read(0, 4 * token_bytes_max);
-  if (token.starts_with("\xef\xbb\xbf")) token.erase(0, 3);
-  CLI::detail::trim(token);
-  if (token.size() < token_bytes_min || token.size() > token_bytes_max || !is_printable(token)) {
-    fail(Code::invalid_argument, "{} must hold one line of {} to {} characters, as `openssl rand -hex 32` prints",
-         quote(path), token_bytes_min, token_bytes_max);
-  }
-  return token;
-}
-
 std::vector<Address> addresses_of(const Arguments& arguments, const ServerOptions& options) {
   std::vector<Address> addresses = {{.kind = Address::Kind::folder, .path = options.folder}};
   for (const std::string& text : arguments.listen) {
     Address address = Address::parse(text);
-    if (address.kind == Address::Kind::tcp && options.token.empty()) {
-      fail(Code::invalid_argument, "listening on {} needs a token; give --token-file", quote(text));
-    }
     const bool is_own_socket = address.kind != Address::Kind::tcp &&
                                std::filesystem::weakly_canonical(address.socket_path()) == addresses[0].socket_path();
     if (!is_own_socket) addresses.push_back(std::move(address));
@@ -83,7 +65,6 @@ void run(const Arguments& arguments) {
   prepare_process();
   ServerOptions options{.folder = std::filesystem::weakly_canonical(std::filesystem::absolute(arguments.folder))};
   if (!options.folder.has_filename()) options.folder = options.folder.parent_path();
-  if (!arguments.token_file.empty()) options.token = read_token(arguments.token_file);
   if (arguments.idle_exit_seconds > 0) options.idle_exit = std::chrono::seconds(arguments.idle_exit_seconds);
   const std::vector<Address> addresses = addresses_of(arguments, options);
 
@@ -93,7 +74,10 @@ void run(const Arguments& arguments) {
   std::list<Listener> listeners(addresses.begin(), addresses.end());
   if (arguments.detach) detach(options.folder);
   spdlog::info("tensorstashd {} is serving {}", TENSORSTASH_VERSION, quote(options.folder.native()));
-  serve(store, lock, listeners, options);
+  Tokens tokens(disk, options.folder);
+  Monitor monitor(store, options.folder, {});
+  const auto certificate = []() -> std::string { fail(Code::not_found, "this daemon has no certificate"); };
+  serve({store, tokens, monitor, nullptr, certificate}, lock, listeners, options);
   spdlog::info("stopped");
 }
 
@@ -106,7 +90,6 @@ int parse_and_run(int argc, char** argv) {
       ->required();
   app.add_option("--listen", arguments.listen, "unix:PATH or tcp://127.0.0.1:PORT, besides DIR/socket; may be repeated")
       ->type_name("ADDRESS");
-  app.add_option("--token-file", arguments.token_file, "Holds the token that TCP clients must give")->type_name("FILE");
   app.add_option("--idle-exit", arguments.idle_exit_seconds, "Stop after this long with no client")
       ->type_name("SECONDS");
   app.add_flag("--detach", arguments.detach, "Go to the background once ready, and log to DIR/daemon.log");

@@ -15,6 +15,8 @@ constexpr size_t group_size = 32;
 constexpr size_t records_ahead = 6;
 constexpr uint64_t cache_line_bytes = 64;
 constexpr uint64_t prefetched_bytes_max = 1024;
+/// Each takes two of the 65,530 mappings that Linux allows a process.
+constexpr size_t mapped_segments_max = 16'384;
 
 bool fits_in_memory(uint64_t bytes) {
   static const uint64_t memory_bytes = usable_memory_bytes();
@@ -34,7 +36,8 @@ bool fits_in_memory(uint64_t bytes) {
 }  // namespace
 
 MappedVersion::Segment::Segment(const OpenedSegment& opened)
-    : mapping(opened.file, opened.records_end), definitions(opened.salt, bytes_of(opened.definitions)) {}
+    : mapping(opened.file, opened.records_end),
+      definitions(opened.salt, bytes_of(opened.definitions), opened.first_index) {}
 
 MappedVersion::MappedVersion(const Fd& index, uint64_t length, uint64_t disk_bytes, SegmentOpener open_segment)
     : fits_in_memory_(fits_in_memory(disk_bytes)),
@@ -79,6 +82,11 @@ void MappedVersion::add_records(std::span<const uint64_t> indices, RecordSet& re
   }
 }
 
+void MappedVersion::forget(uint32_t position) {
+  const std::lock_guard lock(mutex_);
+  if (std::erase(mapped_, position) > 0) segments_[position].reset();
+}
+
 void MappedVersion::read_ahead(std::span<const uint64_t> indices, RecordSet& records) {
   for (const uint64_t index : indices) {
     const IndexEntry entry = entry_of(index);
@@ -111,6 +119,11 @@ const MappedVersion::Segment& MappedVersion::hold_segment(uint64_t index, IndexE
     segment->mapping.expect(fits_in_memory_ ? Mapping::Reads::everything : Mapping::Reads::scattered);
     lock.lock();
     if (position >= segments_.size()) segments_.resize(position + 1);
+    if (mapped_.size() == mapped_segments_max) {
+      segments_[mapped_.front()].reset();
+      mapped_.pop_front();
+    }
+    if (!segments_[position]) mapped_.push_back(position);
     if (!is_mapped()) segments_[position] = std::move(segment);
   }
   records.keep(segments_[position]);

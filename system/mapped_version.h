@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -17,6 +18,7 @@ struct OpenedSegment {
   uint64_t salt = 0;
   uint64_t records_end = 0;
   std::string definitions;
+  uint64_t first_index = 0;
 };
 
 /// Finds a version's records in its mapped files, for a client on the daemon's host or for the daemon itself.
@@ -33,6 +35,8 @@ class MappedVersion {
 
   /// Adds the elements to `records`, which keeps their files mapped. Call it under a MappedReads.
   void add_records(std::span<const uint64_t> indices, RecordSet& records);
+  /// Lets go of a segment whose file is gone, and opens it again if it is needed.
+  void forget(uint32_t position);
 
  private:
   struct Segment {
@@ -52,6 +56,8 @@ class MappedVersion {
   SegmentOpener open_segment_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<const Segment>> segments_;
+  /// Positions, in the order in which they were mapped.
+  std::deque<uint32_t> mapped_;
 };
 
 }  // namespace tensorstash

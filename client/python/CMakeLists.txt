@@ -3,9 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(tensorstash_python NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN tensorstash
-  arrays.cc assembler.cc batcher.cc bind_batcher.cc bind_dataset.cc bind_loader.cc bind_stash.cc bind_transfer.cc bind_view.cc
-  bind_writer.cc flat_elements.cc flat_bytes.cc flattener.cc indices.cc leaf.cc module.cc pinned.cc rows.cc runtime.cc values.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+nanobind_add_module(tensorstash_python NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN tensorstash ${sources})
 set_target_properties(tensorstash_python PROPERTIES OUTPUT_NAME _core)
 target_link_libraries(tensorstash_python PRIVATE tensorstash_client Python::NumPy)
 

@@ -154,7 +154,8 @@ class WriterHandle {
 
 void open_writer(WriterHandle* self, StashHandle& stash, nb::handle name, nb::handle mode, nb::handle codec,
                  bool filters, nb::handle metadata, nb::handle length, const char* cache_key, const char* version,
-                 const char* build_key, const char* origin, nb::handle checks, nb::handle check_percent) {
+                 const char* build_key, const char* origin, nb::handle checks, nb::handle check_percent,
+                 nb::handle part) {
   WriterOptions options = writer_options(mode, codec, filters, metadata, length);
   options.cache_key = cache_key;
   options.version = version;
@@ -162,6 +163,7 @@ void open_writer(WriterHandle* self, StashHandle& stash, nb::handle name, nb::ha
   options.origin = origin;
   if (!checks.is_none()) options.checks = checks_from(checks);
   if (!check_percent.is_none()) options.check_percent = nb::cast<uint64_t>(check_percent);
+  if (!part.is_none()) options.part = part_from(part);
   new (self) WriterHandle(*stash.stash, Utf8(name, "a dataset's name").string(), options);
 }
 
@@ -171,7 +173,7 @@ void bind_writer(nb::module_& module) {
   nb::class_<WriterHandle>(module, "Writer")
       .def("__init__", open_writer, "stash"_a, "name"_a.none(), "mode"_a.none(), "codec"_a.none(), "filters"_a,
            "metadata"_a.none(), "length"_a.none(), "cache_key"_a = "", "version"_a = "", "build_key"_a = "",
-           "origin"_a = "", "checks"_a = nb::none(), "check_percent"_a = nb::none())
+           "origin"_a = "", "checks"_a = nb::none(), "check_percent"_a = nb::none(), "part"_a = nb::none())
       .def("append", &WriterHandle::append, "element"_a.none(),
            "Checks and copies one element. If it is refused, nothing is stored and the writer stays usable.")
       .def("append_batch", &WriterHandle::append_batch, "batch"_a.none(),

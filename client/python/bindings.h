@@ -29,6 +29,10 @@ void bind_batcher(nb::module_& module);
 void bind_loader(nb::module_& module);
 void bind_transfer(nb::module_& module);
 
+nb::object make_path(std::string_view path);
+nb::dict status_as_dict(StashHandle& self);
+/// Takes a `tensorstash._hosts.Part`.
+HostPart part_from(nb::handle part);
 nb::dict info_as_dict(const DatasetInfo& info);
 
 }  // namespace tensorstash::python

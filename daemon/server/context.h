@@ -1,33 +1,29 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
-#include <string>
 
 #include "codec/limits.h"
+#include "daemon/requests/services.h"
 #include "daemon/server/frame_budget.h"
 #include "daemon/server/recycler.h"
 #include "daemon/server/workers.h"
-#include "daemon/store/store.h"
 
 namespace tensorstash::daemon {
 
 /// What every connection shares.
 struct Context {
-  Context(Store& store, Path folder, std::string token, unsigned cores)
-      : store(store),
-        folder(std::move(folder)),
-        token(std::move(token)),
+  /// They only wait, so there can be one for each of a host's data-loading workers.
+  static constexpr unsigned remote_threads = 64;
+
+  Context(Services services, unsigned cores)
+      : services(std::move(services)),
         frames(2 * cores + 4),
         replies(2 * cores + 4),
         compute(cores),
-        disk(cores + 8) {}
+        disk(cores + 8),
+        remote(this->services.remote != nullptr ? remote_threads : 0) {}
 
-  Store& store;
-  const Path folder;
-  /// What a TCP client must present.
-  const std::string token;
-  const std::chrono::steady_clock::time_point started = std::chrono::steady_clock::now();
+  const Services services;
 
   std::atomic<size_t> connections = 0;
   /// Of frames that have been received and not yet written.
@@ -36,9 +32,10 @@ struct Context {
   Recycler<Frame> frames;
   Recycler<Buffer> replies;
 
-  /// For work that needs only a core, and for work that may wait for the disk.
+  /// For work that needs only a core, for work that may wait for the disk, and for work that may wait for the remote.
   Workers compute;
   Workers disk;
+  Workers remote;
 };
 
 }  // namespace tensorstash::daemon

@@ -30,6 +30,16 @@ ssize_t send_with_descriptor(int socket, Bytes bytes, int descriptor) {
   return ::sendmsg(socket, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
+std::vector<gid_t> groups_of_peer(int socket) {
+  std::vector<gid_t> groups;
+  socklen_t size = 0;
+  while (::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size) != 0) {
+    if (errno != ERANGE) fail_errno("identify a client's groups");
+    groups.resize(size / sizeof(gid_t));
+  }
+  return groups;
+}
+
 }  // namespace
 
 FrameSocket::FrameSocket(Socket socket) : socket_(std::move(socket)), handle_(socket_.native_handle()) {
@@ -37,7 +47,8 @@ FrameSocket::FrameSocket(Socket socket) : socket_(std::move(socket)), handle_(so
     ucred credentials{};
     socklen_t size = sizeof credentials;
     if (::getsockopt(handle_, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) fail_errno("identify a client");
-    peer_.user = credentials.uid;
+    peer_ = {credentials.uid, groups_of_peer(handle_), credentials.pid};
+    peer_.groups.push_back(credentials.gid);
     socket_.set_option(asio::socket_base::send_buffer_size(send_buffer_bytes));
   } else {
     const int on = 1;

@@ -8,7 +8,8 @@
 #include <chrono>
 
 #include "codec/frame.h"
-#include "daemon/server/requests.h"
+#include "daemon/access/peer.h"
+#include "system/fd.h"
 
 namespace tensorstash::daemon {
 

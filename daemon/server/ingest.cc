@@ -94,7 +94,7 @@ void Ingest::encode(Job& job) {
 void Ingest::append(Frame& frame) {
   if (frame.raw.elements.empty()) return;
   if (!frame.raw.elements.front().whole()) piece_checker_.check(frame.raw, frame.raw.elements.front());
-  context_.store.append(*writer_, frame);
+  context_.services.store.append(*writer_, frame);
 }
 
 void Ingest::append_ready() {

@@ -1,5 +1,6 @@
 #include "daemon/server/listener.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "codec/fail.h"
@@ -27,6 +28,8 @@ Listener::Listener(Address address) : address_(std::move(address)) {
       ::bind(socket_.get(), local.get(), local.size) != 0 || ::listen(socket_.get(), SOMAXCONN) != 0) {
     fail_errno(action);
   }
+  // Anyone who can reach it may connect, and gets only what is theirs. A folder's own socket stays private.
+  if (address_.kind == Address::Kind::unix_socket && ::chmod(address_.path.c_str(), 0666) != 0) fail_errno(action);
 }
 
 Listener::~Listener() {

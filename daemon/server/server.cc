@@ -36,8 +36,8 @@ void log_failure(const std::exception_ptr& failure) {
 /// Accepts connections and keeps house. All of it runs on one strand.
 class Server {
  public:
-  Server(Store& store, const FolderLock& lock, const ServerOptions& options, unsigned cores)
-      : lock_(lock), idle_exit_(options.idle_exit), context_(store, options.folder, options.token, cores) {}
+  Server(const Services& services, const FolderLock& lock, const ServerOptions& options, unsigned cores)
+      : lock_(lock), idle_exit_(options.idle_exit), context_(services, cores) {}
 
   void run(std::list<Listener>& listeners, unsigned threads) {
     for (Listener& listener : listeners) {
@@ -94,8 +94,8 @@ class Server {
       lock_.show_life();
       if (!tidying_.exchange(true)) {
         context_.disk.post([this] {
-          context_.store.sync();
-          retired_versions_ = context_.store.registry().sweep();
+          retired_versions_ = context_.services.store.keep_house();
+          context_.services.monitor.tick();
           tidying_ = false;
         });
       }
@@ -145,9 +145,10 @@ class Server {
 
 }  // namespace
 
-void serve(Store& store, const FolderLock& lock, std::list<Listener>& listeners, const ServerOptions& options) {
+void serve(const Services& services, const FolderLock& lock, std::list<Listener>& listeners,
+           const ServerOptions& options) {
   const unsigned cores = usable_cores();
-  Server(store, lock, options, cores).run(listeners, std::clamp(cores / 4, 1U, 8U));
+  Server(services, lock, options, cores).run(listeners, std::clamp(cores / 4, 1U, 8U));
 }
 
 }  // namespace tensorstash::daemon

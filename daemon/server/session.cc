@@ -8,7 +8,6 @@
 
 #include "codec/fail.h"
 #include "codec/limits.h"
-#include "daemon/server/read_stream.h"
 
 // GCC 12 can destroy a temporary twice if it is made inside a co_await expression, so lambdas here capture only by
 // reference, and other arguments are named first.
@@ -31,8 +30,7 @@ Session::Session(Context& context, Socket socket)
     : context_(context),
       socket_(std::move(socket)),
       alarm_(socket_.executor(), asio::steady_timer::time_point::max()),
-      share_(context.budget),
-      requests_(context, socket_.peer()) {
+      share_(context.budget) {
   ++context_.connections;
 }
 
@@ -57,7 +55,7 @@ Task<> Session::run() {
   if (!refusal) co_return;
   try {
     unwelcome_since_ = std::chrono::steady_clock::now();
-    wire::Reply reply = error_reply(refusal);
+    wire::Reply reply = requests_ ? requests_->refuse(refusal) : error_reply(refusal);
     co_await send(std::move(reply));
     co_await socket_.discard_input();
   } catch (const std::exception& error) {
@@ -69,7 +67,9 @@ Task<> Session::converse() {
   const bool has_room = context_.connections <= limits::connections;
   FrameHeader header = co_await socket_.read_header(hello_bytes_max);
   wire::Request request = co_await read_request(header);
-  wire::Reply welcome = greet(context_, socket_.peer(), request);
+  co_await run_on(context_.disk, [&] { requests_.emplace(context_.services, socket_.peer(), request, line()); });
+  wire::Reply welcome;
+  welcome.set_protocol(protocol_version);
   if (!has_room) fail(Code::resource_exhausted, "the daemon is at its limit of {} connections", limits::connections);
   unwelcome_since_ = std::chrono::steady_clock::time_point::max();
   co_await send(std::move(welcome));
@@ -78,12 +78,16 @@ Task<> Session::converse() {
     header = co_await socket_.read_header(limits::frame_bytes);
     request = co_await read_request(header);
     if (request.has_open_writer()) break;
-    co_await answer(request);
+    if (request.has_report()) {
+      requests_->report(request.report());
+    } else {
+      co_await answer(request);
+    }
     wire::Request().Swap(&request);
     share_.release();
   }
   share_.release();
-  co_await serve_writer(request.open_writer());
+  co_await serve_writer(request);
 }
 
 Task<wire::Request> Session::read_request(FrameHeader header) {
@@ -121,34 +125,45 @@ Task<> Session::read_elements(FrameHeader header) {
 Task<> Session::answer(const wire::Request& request) {
   Response response;
   try {
-    if (request.has_read()) co_return co_await send_records(request.read());
-    const auto work = [&] { response = requests_.answer(request); };
-    co_await run_on(context_.disk, work);
+    if (request.has_read()) co_return co_await send_records(request);
+    const auto work = [&] { response = requests_->answer(request); };
+    Workers& pool = pool_for(request);
+    // A wait for the remote must not keep others from the budget.
+    if (&pool == &context_.remote) share_.release();
+    co_await run_on(pool, work);
     if (const size_t bytes = response.reply.ByteSizeLong(); bytes > free_bytes) {
       // The reply and its frame. Rather than queue with it in hand, make it again: such requests change nothing.
       share_.ask(2 * bytes, waker());
       if (!share_.is_held()) {
         response = Response();
         co_await take_share(2 * bytes);
-        co_await run_on(context_.disk, work);
+        co_await run_on(pool, work);
       }
     }
   } catch (const boost::system::system_error&) {
     throw;
   } catch (const std::exception&) {
-    response.reply = error_reply(std::current_exception());
+    response.reply = requests_->refuse(std::current_exception());
   }
   co_await send(std::move(response.reply), std::move(response.descriptor));
 }
 
-Task<> Session::send_records(const wire::Request::Read& request) {
+Task<> Session::send_records(const wire::Request& request) {
   std::optional<ReadStream> stream;
+  const bool fetches = requests_->may_wait_for_remote(request);
+  if (fetches) share_.release();
   const bool request_holds_share = share_.is_held();
   for (bool last = false; !last;) {
+    if (fetches && (!stream || stream->needs_fetch())) {
+      co_await run_on(context_.remote, [&] {
+        if (!stream) stream.emplace(requests_->read(request.read()));
+        if (stream->needs_fetch()) stream->fetch();
+      });
+    }
     co_await take_share(records_frame_bytes);
     std::unique_ptr<Buffer> frames = context_.replies.take();
-    co_await run_on(request.decode() ? context_.compute : context_.disk, [&] {
-      if (!stream) stream.emplace(requests_.lease(request.version(), request.repair()), request);
+    co_await run_on(request.read().decode() ? context_.compute : context_.disk, [&] {
+      if (!stream) stream.emplace(requests_->read(request.read()));
       last = stream->send([&](std::span<const Bytes> pieces) { return socket_.write_some(pieces); }, *frames);
     });
     co_await socket_.write(frames->bytes());
@@ -157,14 +172,14 @@ Task<> Session::send_records(const wire::Request::Read& request) {
   }
 }
 
-Task<> Session::serve_writer(const wire::Request::OpenWriter& request) {
-  Fd pipe_memory = request.shared_pipe() && socket_.peer().user ? SharedPipe::create() : Fd();
+Task<> Session::serve_writer(const wire::Request& request) {
+  Fd pipe_memory = request.open_writer().shared_pipe() && socket_.peer().user ? SharedPipe::create() : Fd();
   if (pipe_memory) pipe_.emplace(pipe_memory);
-  co_await run_on(context_.disk, [&] {
-    auto writer = context_.store.open_writer(request, [this] { return socket_.peer_has_hung_up(); });
-    ingest_ = std::make_shared<Ingest>(context_, std::move(writer), request, waker());
+  wire::Reply opened;
+  co_await run_on(pool_for(request), [&] {
+    auto writer = requests_->open_writer(request.open_writer(), opened);
+    ingest_ = std::make_shared<Ingest>(context_, std::move(writer), request.open_writer(), waker());
   });
-  wire::Reply opened = writer_opened(ingest_->writer());
   co_await send(std::move(opened), std::move(pipe_memory));
 
   for (bool open = true; open;) {
@@ -188,7 +203,7 @@ Task<bool> Session::answer_writer(const wire::Request& request) {
   ingest_->check();
   if (!request.has_abandon()) ingest_->check_between_elements();
   wire::Reply reply;
-  co_await run_on(context_.disk, [&] { reply = writer_reply(context_.store, ingest_->writer(), request); });
+  co_await run_on(pool_for(request), [&] { reply = requests_->answer_writer(ingest_->writer(), request); });
   co_await send(std::move(reply));
   co_return !request.has_close() && !request.has_abandon();
 }
@@ -197,13 +212,29 @@ Task<> Session::drop_writer() {
   if (!ingest_) co_return;
   const std::shared_ptr<Ingest> ingest = std::move(ingest_);
   while (!ingest->is_idle()) co_await sleep();
-  co_await run_on(context_.disk, [&] { context_.store.abandon(ingest->writer()); });
+  co_await run_on(context_.disk, [&] { context_.services.store.abandon(ingest->writer()); });
 }
 
 Task<> Session::send(wire::Reply reply, Fd descriptor) {
   Buffer frame;
   put_control_frame(reply, frame);
   co_await socket_.write(frame.bytes(), std::move(descriptor));
+}
+
+Line Session::line() {
+  const auto send_now = [this](const wire::Reply& reply) {
+    Buffer frame;
+    put_control_frame(reply, frame);
+    if (socket_.write_some(std::array{frame.bytes()}) == frame.size()) return true;
+    // The client has long stopped reading, and no frame can follow a part of one.
+    socket_.shut_down();
+    return false;
+  };
+  return {[this] { return socket_.peer_has_hung_up(); }, send_now};
+}
+
+Workers& Session::pool_for(const wire::Request& request) {
+  return requests_->may_wait_for_remote(request) ? context_.remote : context_.disk;
 }
 
 Task<> Session::take_share(size_t bytes) {

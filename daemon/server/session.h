@@ -5,6 +5,7 @@
 #include <boost/asio/steady_timer.hpp>
 #include <memory>
 
+#include "daemon/requests/requests.h"
 #include "daemon/server/frame_socket.h"
 #include "daemon/server/ingest.h"
 #include "system/shared_pipe.h"
@@ -32,12 +33,14 @@ class Session : public std::enable_shared_from_this<Session> {
   Task<wire::Request> read_request(FrameHeader header);
   Task<> read_elements(FrameHeader header);
   Task<> answer(const wire::Request& request);
-  Task<> send_records(const wire::Request::Read& request);
-  Task<> serve_writer(const wire::Request::OpenWriter& request);
+  Task<> send_records(const wire::Request& request);
+  Task<> serve_writer(const wire::Request& request);
   Task<bool> answer_writer(const wire::Request& request);
   Task<> drop_writer();
   Task<> send(wire::Reply reply, Fd descriptor = {});
 
+  Line line();
+  Workers& pool_for(const wire::Request& request);
   Task<> take_share(size_t bytes);
   /// Runs `work` on a pool, and rethrows what it throws.
   Task<> run_on(Workers& pool, std::function<void()> work);
@@ -50,7 +53,8 @@ class Session : public std::enable_shared_from_this<Session> {
   asio::steady_timer alarm_;
   std::atomic<std::chrono::steady_clock::time_point> unwelcome_since_ = std::chrono::steady_clock::now();
   FrameBudget::Share share_;
-  Requests requests_;
+  /// Set once the client has been let in.
+  std::optional<Requests> requests_;
   std::shared_ptr<Ingest> ingest_;
   std::optional<SharedPipe> pipe_;
 };

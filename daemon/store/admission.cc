@@ -75,7 +75,7 @@ void Store::check_joinable(Slot& slot, const Request& request) {
   if ((request.has_checks() && request.checks() != manifest.checks()) ||
       (request.has_check_percent() && request.check_percent() != check_percent_of(manifest))) {
     fail(Code::invalid_argument, "{} has a live writer with other checks or another check_percent; give all the same",
-         quote(slot.name));
+         quote(slot.name()));
   }
 }
 
@@ -87,10 +87,17 @@ void Store::apply_settings(const Request& request, Manifest& manifest) {
   if (request.has_check_percent()) manifest.set_check_percent(request.check_percent());
 }
 
+std::shared_ptr<Version> Store::admit(const Caller& caller, Slot& slot, const Request& request) {
+  const std::shared_ptr<Version> sealed = registry_.find(slot.place).sealed;
+  const bool only_reads = sealed && !request.cache_key().empty() && request.mode() != Request::REPLACE;
+  check_access(caller, slot.place.name, only_reads ? Access::read : Access::write);
+  return choose_version(slot, request);
+}
+
 std::shared_ptr<Version> Store::choose_version(Slot& slot, const Request& request) {
   if (!request.cache_key().empty()) return choose_cache(slot, request);
-  if (!registry_.caches(slot.name).empty()) {
-    fail(Code::already_exists, "{} is the name of a cache; choose another, or delete the cache", quote(slot.name));
+  if (!registry_.caches(slot.place.name).empty()) {
+    fail(Code::already_exists, "{} is the name of a cache; choose another, or delete the cache", quote(slot.name()));
   }
   return request.build_key().empty() ? choose_plain(slot, request) : choose_build(slot, request);
 }
@@ -100,18 +107,21 @@ std::shared_ptr<Version> Store::choose_cache(Slot& slot, const Request& request)
   std::shared_ptr<Version> current = sealed ? sealed : filling;
   const bool is_named = current && current->id() == request.version();
   if (request.mode() != Request::REPLACE && !request.version().empty() && !is_named) {
-    fail(Code::not_found, "cache {} has been deleted or started again", quote(slot.name));
+    fail(Code::not_found, "cache {} has been deleted or started again", quote(slot.name()));
   }
-  if (const auto kept = registry_.find(slot.name); kept.sealed || kept.filling) {
-    fail(Code::already_exists, "{} is the name of a kept dataset; give the cache another", quote(slot.name));
+  if (const auto kept = registry_.find({slot.place.name}); kept.sealed || kept.filling) {
+    fail(Code::already_exists, "{} is the name of a kept dataset; give the cache another", quote(slot.name()));
   }
   if (request.mode() == Request::REPLACE && is_named) {
-    discard(slot, "was found stale and started again");
-  } else if (current && !lengths_agree(*current->manifest(), request)) {
-    fail(Code::invalid_argument, "cache {} has another length under the same key", quote(slot.name));
-  } else if (sealed || (filling && request.has_length())) {
-    return current;
+    // The old version goes last, so that the new one is shared as it was.
+    std::shared_ptr<Version> fresh = start_version(slot, request, false);
+    if (sealed) registry_.retire(sealed);
+    return fresh;
   }
+  if (current && !lengths_agree(*current->manifest(), request)) {
+    fail(Code::invalid_argument, "cache {} has another length under the same key", quote(slot.name()));
+  }
+  if (sealed || (filling && request.has_length())) return current;
   // What is appended comes from one pass over its source, since another pass may take another order.
   return start_version(slot, request, false);
 }
@@ -125,7 +135,7 @@ std::shared_ptr<Version> Store::choose_build(Slot& slot, const Request& request)
   if (!live) take_over(slot);
   const auto [sealed, filling] = registry_.find(slot.place);
   if (is_same(sealed) && !is_same(filling)) return sealed;
-  if (live) fail_live(slot.name);
+  if (live) fail_live(slot.name());
   if (is_same(filling)) return filling;
   const auto is_by_hand = [](const auto& version) {
     return version && version->manifest()->build_key().empty() &&
@@ -133,13 +143,13 @@ std::shared_ptr<Version> Store::choose_build(Slot& slot, const Request& request)
   };
   if (is_by_hand(sealed) || is_by_hand(filling)) {
     fail(Code::already_exists, R"({} holds elements from a writer; build with mode="replace" to start again)",
-         quote(slot.name));
+         quote(slot.name()));
   }
   return start_version(slot, request, false);
 }
 
 std::shared_ptr<Version> Store::choose_plain(Slot& slot, const Request& request) {
-  const std::string name = quote(slot.name);
+  const std::string name = quote(slot.name());
   const Request::Mode mode = request.mode();
   const bool live = slot.has_live_writer();
   const bool shares = request.has_length() && slot.fill && lengths_agree(slot.fill->manifest(), request);
@@ -171,7 +181,7 @@ std::shared_ptr<Version> Store::choose_plain(Slot& slot, const Request& request)
     const bool same_run = mode != Request::REPLACE || comes_late(filling->attendance(), request);
     if (live || (manifest->flushed() && same_run)) return filling;
   }
-  if (live) fail_live(slot.name);
+  if (live) fail_live(slot.name());
   if (manifest->flushed() && mode != Request::REPLACE) {
     fail(Code::already_exists,
          R"({} is unfinished, with {} elements stored; write with mode="resume" to go on, or "replace" to start again)",
@@ -181,11 +191,21 @@ std::shared_ptr<Version> Store::choose_plain(Slot& slot, const Request& request)
 }
 
 std::shared_ptr<Version> Store::start_version(Slot& slot, const Request& request, bool extend) {
-  end_fill(slot, std::make_exception_ptr(Error(Code::unavailable, "another writer has started the dataset again")));
+  const Code code =
+      request.cache_key().empty() || request.mode() != Request::REPLACE ? Code::unavailable : Code::not_found;
+  end_fill(slot, std::make_exception_ptr(Error(code, "another writer has started the dataset again")));
   const auto [sealed, filling] = registry_.find(slot.place);
-  if (filling) registry_.retire(filling);
+  if (extend && sealed && sealed->manifest()->has_copy()) {
+    fail(Code::invalid_argument, "{} is read through from the remote; pull it first to add to it", quote(slot.name()));
+  }
   Manifest manifest = extend && sealed ? *sealed->manifest() : Manifest();
-  manifest.set_name(slot.name);
+  if (const auto others = registry_.named(slot.place.name); !others.empty()) {
+    *manifest.mutable_grants() = others.front()->manifest()->grants();
+  }
+  if (filling) registry_.retire(filling);
+  manifest.set_name(slot.name());
+  set_owner(manifest, slot.place.name.owner);
+  manifest.clear_id();
   manifest.clear_sealed();
   manifest.clear_flushed();
   manifest.clear_expected_length();

@@ -51,20 +51,22 @@ void Fill::drop_claims(WriterId writer) {
   std::erase_if(claims_, [writer](const auto& claim) { return claim.second == writer; });
 }
 
-void Fill::append(WriterId writer, Frame& frame) {
-  if (manifest_.has_expected_length() && !drop_duplicates(writer, frame)) return;
-  segment_for(writer, frame.catalog)
-      .append(
-          frame.encoded,
-          [this](uint64_t index, IndexEntry entry) {
-            index_.set(index, entry);
-            if (manifest_.has_expected_length()) present_.insert(index);
-            if (!manifest_.cache_key().empty()) uncommitted_.insert(index);
-            claims_.erase(index);
-            manifest_.set_length(manifest_.length() + 1);
-            dirty_ = true;
-          },
-          summary_);
+void Fill::append(WriterId writer, Frame& frame, uint64_t spare_bytes) {
+  const uint64_t charged = frame.stored_bytes();
+  const bool has_any = !manifest_.has_expected_length() || drop_duplicates(writer, frame);
+  version_->vacate(charged - (has_any ? std::min(charged, frame.stored_bytes()) : 0));
+  if (!has_any) return;
+  SegmentWriter& segment = segment_for(writer, frame.catalog);
+  segment.set_spare_bytes(spare_bytes);
+  const auto placed = [this](uint64_t index, IndexEntry entry) {
+    index_.set(index, entry);
+    if (manifest_.has_expected_length()) present_.insert(index);
+    if (!manifest_.cache_key().empty()) uncommitted_.insert(index);
+    claims_.erase(index);
+    manifest_.set_length(manifest_.length() + 1);
+    dirty_ = true;
+  };
+  segment.append(frame.encoded, placed, summary_);
 }
 
 /// The first value at an index wins, and the others leave no trace. Returns whether anything is left to append.

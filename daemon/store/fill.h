@@ -19,6 +19,9 @@ struct Frame {
   RawFrame raw;
   std::shared_ptr<Catalog> catalog;
   EncodedFrame encoded;
+
+  /// About what it adds to the files: each record is also in the index and in a table of contents.
+  uint64_t stored_bytes() const { return encoded.bytes.size() + encoded.records.size() * (sizeof(uint64_t) + 2); }
 };
 
 /// A filling version while it has writers: their open segments, and what is not durable yet. Not thread-safe.
@@ -29,6 +32,7 @@ class Fill {
   using WriterId = uint64_t;
 
   Fill(Disk& disk, std::shared_ptr<Version> version);
+  ~Fill() { version_->count_occupied(); }
 
   const std::shared_ptr<Version>& version() const { return version_; }
   /// What the next commit will save.
@@ -43,7 +47,8 @@ class Fill {
   bool claim(WriterId writer, const wire::Request::Claim& request, wire::Reply& reply);
   void drop_claims(WriterId writer);
 
-  void append(WriterId writer, Frame& frame);
+  /// `spare_bytes` is how much room the disk has to spare.
+  void append(WriterId writer, Frame& frame, uint64_t spare_bytes);
   /// Closes the writer's segment.
   void leave(WriterId writer);
   /// Makes all that every writer has appended durable.

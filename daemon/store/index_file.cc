@@ -25,6 +25,11 @@ void IndexWriter::write_out() {
   run_.clear();
 }
 
+IndexEntry read_index_entry(const Fd& index, uint64_t element) {
+  const std::string bits = index.read(element * sizeof(uint64_t), sizeof(uint64_t));
+  return IndexEntry(bits.size() == sizeof(uint64_t) ? load<uint64_t>(bytes_of(bits).data()) : 0);
+}
+
 uint64_t checksum_of_file(const Fd& file) {
   uint64_t checksum = 0;
   for (uint64_t offset = 0, size = file.size(); offset < size; offset += block_bytes) {

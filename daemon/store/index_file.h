@@ -22,6 +22,9 @@ class IndexWriter {
   Buffer run_;
 };
 
+/// Absent if the file ends before it.
+IndexEntry read_index_entry(const Fd& index, uint64_t element);
+
 uint64_t checksum_of_file(const Fd& file);
 
 }  // namespace tensorstash::daemon

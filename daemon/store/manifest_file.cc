@@ -38,6 +38,12 @@ LoadedManifest load_manifest(const Path& folder) {
   return {first->generation() >= second->generation() ? std::move(first) : std::move(second), agree};
 }
 
+uint64_t disk_bytes_of(const Manifest& manifest) {
+  uint64_t bytes = copy_names.size() * manifest.ByteSizeLong() + index_length(manifest) * sizeof(uint64_t);
+  for (const Manifest::Segment& segment : manifest.segments()) bytes += std::max(segment.size(), segment.records_end());
+  return bytes;
+}
+
 std::optional<Manifest> parse_manifest(Bytes file) {
   const std::optional<Bytes> content = unwrap_file(file);
   Manifest manifest;

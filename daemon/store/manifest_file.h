@@ -29,12 +29,13 @@ inline uint64_t index_length(const Manifest& manifest) {
   return manifest.has_expected_length() ? manifest.expected_length() : manifest.length();
 }
 
-/// What a sealed and a filling version are kept under: the name, and for a cache its key too. Those of one name sort
-/// together, since names hold no control characters.
-inline std::string place_of(const std::string& name, const std::string& cache_key) {
-  return cache_key.empty() ? name : name + '\0' + cache_key;
-}
-inline std::string place_of(const Manifest& manifest) { return place_of(manifest.name(), manifest.cache_key()); }
+/// Of all the version's files.
+uint64_t disk_bytes_of(const Manifest& manifest);
+
+/// Whether the daemon may delete it to make room.
+inline bool is_evictable(const Manifest& manifest) { return !manifest.cache_key().empty() || manifest.has_copy(); }
+/// Whether some of its bytes may be only in the remote.
+inline bool is_partial_copy(const Manifest& manifest) { return manifest.has_copy() && !manifest.copy().whole(); }
 
 inline uint32_t check_percent_of(const Manifest& manifest) {
   return manifest.has_check_percent() ? manifest.check_percent() : 100;

@@ -72,35 +72,48 @@ void Registry::adopt(const std::shared_ptr<Version>& version) {
   }
 }
 
-Registry::Versions Registry::find(const std::string& place) const {
+Registry::Versions Registry::find(const Place& place) const {
   const std::lock_guard lock(mutex_);
   const auto found = by_place_.find(place);
   return found == by_place_.end() ? Versions() : found->second;
 }
 
-std::vector<std::shared_ptr<Version>> Registry::caches(const std::string& name) const {
+std::vector<std::shared_ptr<Version>> Registry::named(const Name& name) const {
   const std::lock_guard lock(mutex_);
   std::vector<std::shared_ptr<Version>> found;
-  for (auto at = by_place_.upper_bound(name); at != by_place_.end() && at->first.starts_with(name + '\0'); ++at) {
-    found.push_back(at->second.sealed ? at->second.sealed : at->second.filling);
+  for (auto at = by_place_.lower_bound({name}); at != by_place_.end() && at->first.name == name; ++at) {
+    if (at->second.sealed) found.push_back(at->second.sealed);
+    if (at->second.filling) found.push_back(at->second.filling);
   }
   return found;
 }
 
-Registry::Versions Registry::find_named(const std::string& name) const {
-  const std::vector<std::shared_ptr<Version>> keyed = caches(name);
-  const auto last = std::max_element(keyed.begin(), keyed.end(),
-                                     [](const auto& a, const auto& b) { return a->last_used() < b->last_used(); });
-  return find(last == keyed.end() ? name : place_of(*(*last)->manifest()));
+std::vector<std::shared_ptr<Version>> Registry::caches(const Name& name) const {
+  std::vector<std::shared_ptr<Version>> found = named(name);
+  std::erase_if(found, [](const auto& version) { return version->manifest()->cache_key().empty(); });
+  return found;
 }
 
-std::shared_ptr<Version> Registry::version(const std::string& id) const {
+Registry::Versions Registry::find_named(const Name& name) const {
+  const std::vector<std::shared_ptr<Version>> keyed = caches(name);
+  const auto last = std::ranges::max_element(keyed, {}, &Version::last_used);
+  return find(last == keyed.end() ? Place{name} : place_of(*(*last)->manifest()));
+}
+
+std::vector<std::shared_ptr<Version>> Registry::with_id(const std::string& id) const {
   const std::lock_guard lock(mutex_);
-  const auto found = by_id_.find(id);
-  if (found == by_id_.end()) {
-    fail(Code::not_found, "version {} has been deleted or replaced; open the dataset again by its name", quote(id));
-  }
-  return found->second;
+  std::vector<std::shared_ptr<Version>> found;
+  for (auto [at, end] = by_id_.equal_range(id); at != end; ++at) found.push_back(at->second);
+  std::ranges::sort(found, std::greater(), [](const auto& version) { return version->manifest()->sequence(); });
+  return found;
+}
+
+std::vector<std::shared_ptr<Version>> Registry::on_disk() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<Version>> found;
+  found.reserve(by_id_.size());
+  for (const auto& [id, version] : by_id_) found.push_back(version);
+  return found;
 }
 
 std::vector<std::shared_ptr<Version>> Registry::all() const {
@@ -136,20 +149,24 @@ std::shared_ptr<Version> Registry::start(Manifest manifest, const Version* base)
     discard(version);
     throw;
   }
-  const std::lock_guard lock(mutex_);
-  by_id_.emplace(version->id(), version);
-  by_place_[place_of(*version->manifest())].filling = version;
+  {
+    const std::lock_guard lock(mutex_);
+    by_id_.emplace(version->id(), version);
+    if (!version->manifest()->sealed()) return by_place_[place_of(*version->manifest())].filling = version;
+  }
+  promote(version);
   return version;
 }
 
 void Registry::promote(const std::shared_ptr<Version>& version) {
-  std::shared_ptr<Version> older;
+  Versions older;
   {
     const std::lock_guard lock(mutex_);
-    older = std::exchange(by_place_[place_of(*version->manifest())], {version, nullptr}).sealed;
+    older = std::exchange(by_place_[place_of(*version->manifest())], {version, nullptr});
   }
   // The new version is durable and outranks the old one, so the writer has succeeded whatever happens here.
-  if (older) discard(older);
+  if (older.sealed) discard(older.sealed);
+  if (older.filling && older.filling != version) discard(older.filling);
 }
 
 void Registry::retire(const std::shared_ptr<Version>& version) {
@@ -162,9 +179,9 @@ void Registry::retire(const std::shared_ptr<Version>& version) {
   discard(version);
 }
 
-void Registry::retire_leaving(const std::string& name) {
+void Registry::retire_leaving(const Name& name) {
   for (const auto& version : leaving()) {
-    if (version->manifest()->name() == name) version->retire();
+    if (name_of(*version->manifest()) == name) version->retire();
   }
 }
 
@@ -188,7 +205,9 @@ void Registry::try_remove(const std::shared_ptr<Version>& version) {
     if (!version->try_remove()) return;
     const std::lock_guard lock(mutex_);
     std::erase(leaving_, version);
-    by_id_.erase(version->id());
+    const auto [first, end] = by_id_.equal_range(version->id());
+    const auto found = std::find_if(first, end, [&](const auto& entry) { return entry.second == version; });
+    if (found != end) by_id_.erase(found);
   });
 }
 

@@ -45,9 +45,10 @@ std::string read_definitions(const Fd& file, const Manifest::Segment& segment) {
 }
 
 void for_each_record(const Fd& file, const Manifest::Segment& segment, const RecordVisitor& visit) {
-  if (is_closed(segment) && read_contents(file, segment, visit)) return;
+  const RecordVisitor shifted = [&](uint64_t index, uint64_t head) { visit(segment.first_index() + index, head); };
+  if (is_closed(segment) && read_contents(file, segment, shifted)) return;
   Buffer definitions;
-  scan(file, segment.records_end(), segment.salt(), visit, definitions);
+  scan(file, segment.records_end(), segment.salt(), shifted, definitions);
 }
 
 std::vector<std::string> check_segment(const Fd& file, const Manifest::Segment& segment) {

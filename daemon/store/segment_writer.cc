@@ -19,6 +19,8 @@ constexpr uint64_t full_records = 4 * limits::MiB;
 constexpr uint64_t block_bytes = 512 * limits::KiB;
 constexpr uint64_t writeback_bytes = 4 * block_bytes;
 constexpr uint64_t reserved_bytes_max = 32 * limits::MiB;
+/// On a disk that is nearly full, what is reserved ahead would be missed.
+constexpr uint64_t spare_share = 64;
 
 }  // namespace
 
@@ -120,7 +122,7 @@ void SegmentWriter::write_block(Bytes bytes) {
 /// Writing into reserved space takes half the time. If there is too little, the write itself reports it in due course.
 void SegmentWriter::reserve_for(uint64_t size) {
   if (size <= reserved_) return;
-  reserved_ = size + std::min(size, reserved_bytes_max);
+  reserved_ = size + std::min({size, reserved_bytes_max, spare_bytes_ / spare_share});
   if (::fallocate(file_.fd.get(), 0, static_cast<off_t>(written_), static_cast<off_t>(reserved_ - written_)) != 0) {
     disk_.truncate(file_, written_);
   }
@@ -157,6 +159,7 @@ Manifest::Segment SegmentWriter::describe() const {
   segment.set_id(id_);
   segment.set_salt(catalog_->salt());
   segment.set_records_end(records_end_);
+  segment.set_elements(records_);
   if (definitions_end_ != 0) {
     segment.set_definitions_end(definitions_end_);
     segment.set_size(end());

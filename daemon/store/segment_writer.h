@@ -21,6 +21,8 @@ class SegmentWriter {
   /// Whether the next frame of `catalog` belongs here, rather than in a new segment.
   bool takes(const Catalog& catalog) const;
 
+  /// Tells how much room the disk has to spare.
+  void set_spare_bytes(uint64_t bytes) { spare_bytes_ = bytes; }
   /// Calls `placed` for each element that the frame completes, and merges those into `summary`.
   void append(const EncodedFrame& frame, const Placed& placed, Summary& summary);
   /// Forgets the chunks of an element that will not be completed.
@@ -62,6 +64,7 @@ class SegmentWriter {
   Buffer staged_;
   uint64_t written_ = 0;
   uint64_t reserved_ = 0;
+  uint64_t spare_bytes_ = 0;
   uint64_t records_end_ = 0;
   uint64_t synced_end_ = 0;
   uint64_t definitions_end_ = 0;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "codec/fail.h"
+#include "codec/limits.h"
 #include "system/address.h"
 
 namespace tensorstash::daemon {
@@ -15,6 +16,13 @@ using Request = wire::Request::OpenWriter;
 constexpr uint32_t samples_max = 64;
 /// How long followers wait for another rank, after all the writers of a fill with a length have closed.
 constexpr std::chrono::seconds late_rank_time{30};
+
+/// A folder, and a block for each of its files.
+constexpr uint64_t empty_version_bytes = 16 * limits::KiB;
+
+bool starts_afresh(const Request& request) {
+  return request.mode() == Request::REPLACE || request.mode() == Request::EXTEND;
+}
 
 /// A build's elements count only up to its last checkpoint.
 bool is_build(Fill& fill) { return !fill.manifest().build_key().empty(); }
@@ -30,40 +38,52 @@ bool adds_nothing(const Manifest& fill, const Manifest& sealed) {
 
 }  // namespace
 
-Store::Store(Disk& disk, const Path& folder) : disk_(disk), registry_(disk, folder / versions_folder_name) {}
+Store::Store(Disk& disk, const Path& folder)
+    : disk_(disk),
+      registry_(disk, folder / versions_folder_name),
+      space_(registry_, counters_, folder, std::bind_front(&Store::evict, this)) {}
 
-std::shared_ptr<Store::Slot> Store::slot_for(const std::string& name, const std::string& cache_key) {
-  const std::string place = place_of(name, cache_key);
+std::shared_ptr<Store::Slot> Store::slot_for(const Place& place) {
   const std::lock_guard lock(mutex_);
   std::shared_ptr<Slot> slot = slots_[place].lock();
   if (!slot) {
     slots_[place] = slot = std::make_shared<Slot>();
-    slot->name = name;
     slot->place = place;
   }
   return slot;
 }
 
-std::shared_ptr<Store::Writer> Store::open_writer(const Request& request, std::function<bool()> has_hung_up) {
+std::shared_ptr<Store::Writer> Store::open_writer(const Caller& caller, const Request& request,
+                                                  std::function<bool()> has_hung_up) {
   check_request(request);
   registry_.settle();
+  const Place place{name_for(caller, request.name()), request.cache_key()};
+  if (const auto [sealed, filling] = registry_.find(place); !filling && (!sealed || starts_afresh(request))) {
+    check_access(caller, place.name, Access::write);
+    space_.charge_new(place.name.owner, empty_version_bytes + 2 * request.ByteSizeLong(),
+                      request.length() * sizeof(uint64_t));
+  }
   auto writer = std::make_shared<Writer>();
-  writer->slot_ = slot_for(request.name(), request.cache_key());
+  writer->caller_ = caller;
+  writer->slot_ = slot_for(place);
   writer->id_ = ++last_writer_;
   writer->has_hung_up_ = std::move(has_hung_up);
   writer->all_or_nothing_ = request.all_or_nothing();
   Slot& slot = *writer->slot_;
-  const std::shared_ptr<Slot> named = slot_for(request.name());
+  const std::shared_ptr<Slot> named = slot_for({place.name});
   const std::lock_guard name_lock(named->mutex);
   std::unique_lock key_lock(slot.mutex, std::defer_lock);
   if (named.get() != &slot) key_lock.lock();
 
-  const std::shared_ptr<Version> version = writer->version_ = choose_version(slot, request);
+  const std::shared_ptr<Version> version = writer->version_ = admit(caller, slot, request);
   if (!request.cache_key().empty() && (request.version().empty() || request.mode() == Request::REPLACE)) {
     version->mark_used();
   }
   writer->first_index_ = version->manifest()->length();
-  if (version->manifest()->sealed()) return writer;
+  if (version->manifest()->sealed()) {
+    writer->hold_ = version->hold();
+    return writer;
+  }
   check_joinable(slot, request);
   guarded(slot, [&] {
     if (!slot.fill) slot.fill = std::make_unique<Fill>(disk_, version);
@@ -85,7 +105,8 @@ void Store::guarded(Slot& slot, Action action) {
   try {
     action();
   } catch (const std::exception& error) {
-    spdlog::error("writing {} failed: {}", quote(slot.name), error.what());
+    spdlog::error("writing {} failed: {}", quote(slot.name()), error.what());
+    ++counters_.write_failures;
     fall_back(slot, std::current_exception());
     throw;
   }
@@ -96,11 +117,23 @@ void Store::with_fill(Writer& writer, Action action) {
   Slot& slot = *writer.slot_;
   const std::lock_guard lock(slot.mutex);
   if (writer.shut_out_) std::rethrow_exception(writer.shut_out_);
-  if (writer.attached_) guarded(slot, [&] { action(slot); });
+  if (!writer.attached_) return;
+  check_access(writer.caller_, slot.place.name, Access::write);
+  guarded(slot, [&] { action(slot); });
 }
 
 void Store::append(Writer& writer, Frame& frame) {
-  with_fill(writer, [&](Slot& slot) { slot.fill->append(writer.id_, frame); });
+  const uint64_t bytes = frame.stored_bytes();
+  const uint64_t spare_bytes = space_.charge(*writer.version_, bytes);
+  // Until the fill has the frame, a failure or a version that others have completed leaves nothing to count.
+  const auto refund = [bytes](Version* version) { version->vacate(bytes); };
+  std::unique_ptr<Version, decltype(refund)> charged(writer.version_.get(), refund);
+  with_fill(writer, [&](Slot& slot) {
+    std::ignore = charged.release();
+    slot.fill->append(writer.id_, frame, spare_bytes);
+    counters_.written_raw_bytes += frame.payload.size();
+    counters_.written_stored_bytes += bytes;
+  });
 }
 
 void Store::flush(Writer& writer, std::optional<uint64_t> checkpoint) {
@@ -125,6 +158,14 @@ void Store::close(Writer& writer) {
     } else {
       seal(slot);
     }
+  });
+}
+
+void Store::close_part(Writer& writer) {
+  with_fill(writer, [&](Slot& slot) {
+    slot.fill->leave(writer.id_);
+    slot.fill->commit();
+    end_fill(slot, nullptr);
   });
 }
 
@@ -156,25 +197,26 @@ void Store::claim(Writer& writer, const wire::Request::Claim& request, wire::Rep
   with_fill(writer, [&](Slot& slot) {
     if (slot.fill->claim(writer.id_, request, reply) || slot.fill->is_complete()) commit(slot);
   });
+  counters_.cache_misses += std::ranges::count(reply.states(), wire::Reply::YOURS);
   reply.set_sealed(writer.version_->manifest()->sealed());
 }
 
-Store::Progress Store::progress(const wire::Request::Progress& request) {
+Store::Progress Store::progress(const Caller& caller, const wire::Request::Progress& request) {
   std::shared_ptr<Version> version;
   if (request.version().empty()) {
-    const auto [sealed, filling] = registry_.find_named(request.name());
+    const auto [sealed, filling] = find(caller, request.name());
     if (!sealed && !filling) registry_.fail_missing(request.name());
     version = filling ? filling : sealed;
   } else {
-    version = registry_.version(request.version());
+    version = this->version(caller, request.version());
   }
-  const std::shared_ptr<Slot> slot = slot_for(version->manifest()->name(), version->manifest()->cache_key());
+  const std::shared_ptr<Slot> slot = slot_for(place_of(*version->manifest()));
   const std::lock_guard lock(slot->mutex);
   if (version->manifest()->sealed()) return {version};
   const auto [sealed, filling] = registry_.find(slot->place);
   if (version != filling) {
     if (sealed && adds_nothing(*version->manifest(), *sealed->manifest())) return {sealed};
-    fail(Code::not_found, "{} was deleted or started again before it was sealed", quote(slot->name));
+    fail(Code::not_found, "{} was deleted or started again before it was sealed", quote(slot->name()));
   }
   const Attendance& attendance = version->attendance();
   const bool writing =
@@ -198,7 +240,7 @@ void Store::seal(Slot& slot) {
   } else {
     slot.fill->seal();
     registry_.promote(version);
-    spdlog::debug("sealed {} with {} elements", quote(slot.name), version->manifest()->length());
+    spdlog::debug("sealed {} with {} elements", quote(slot.name()), version->manifest()->length());
   }
   end_fill(slot, nullptr);
 }
@@ -214,7 +256,7 @@ void Store::leave(Slot& slot, Writer& writer) {
 }
 
 void Store::take_over(Slot& slot) {
-  const Error reason(Code::unavailable, fmt::format("another writer has taken over {}", quote(slot.name)));
+  const Error reason(Code::unavailable, fmt::format("another writer has taken over {}", quote(slot.name())));
   for (const std::shared_ptr<Writer>& writer : std::vector(slot.writers)) {
     writer->shut_out_ = std::make_exception_ptr(reason);
     if (writer->attached_) guarded(slot, [&] { leave(slot, *writer); });
@@ -231,7 +273,7 @@ void Store::fall_back(Slot& slot, const std::exception_ptr& reason) {
 }
 
 void Store::discard(Slot& slot, const char* why) {
-  end_fill(slot, std::make_exception_ptr(Error(Code::not_found, fmt::format("{} {}", quote(slot.name), why))));
+  end_fill(slot, std::make_exception_ptr(Error(Code::not_found, fmt::format("{} {}", quote(slot.name()), why))));
   const auto [sealed, filling] = registry_.find(slot.place);
   if (filling) registry_.retire(filling);
   if (sealed) registry_.retire(sealed);
@@ -246,21 +288,62 @@ void Store::end_fill(Slot& slot, const std::exception_ptr& reason) {
   slot.fill.reset();
 }
 
-void Store::remove(const std::string& name) {
-  const std::shared_ptr<Slot> slot = slot_for(name);
+void Store::remove(const Caller& caller, const std::string& text) {
+  const Name name = name_for(caller, text);
+  const std::shared_ptr<Slot> slot = slot_for({name});
   const std::lock_guard lock(slot->mutex);
+  check_access(caller, name, Access::manage);
   registry_.settle();
   registry_.retire_leaving(name);
   const auto [sealed, filling] = registry_.find_named(name);
-  if (!sealed && !filling) registry_.fail_missing(name);
+  if (!sealed && !filling) registry_.fail_missing(text);
   const char* const why = "was deleted while it was being written";
   discard(*slot, why);
   for (const std::shared_ptr<Version>& cache : registry_.caches(name)) {
-    const std::shared_ptr<Slot> keyed = slot_for(name, cache->manifest()->cache_key());
+    const std::shared_ptr<Slot> keyed = slot_for(place_of(*cache->manifest()));
     const std::lock_guard key_lock(keyed->mutex);
     discard(*keyed, why);
   }
-  spdlog::info("deleted {}", quote(name));
+  spdlog::info("deleted {}", quote(text));
+}
+
+void Store::with_place(const Place& place, const std::function<bool(const Registry::Versions&, bool)>& change) {
+  registry_.settle();
+  const std::shared_ptr<Slot> named = slot_for({place.name});
+  const std::shared_ptr<Slot> slot = slot_for(place);
+  const std::lock_guard name_lock(named->mutex);
+  std::unique_lock key_lock(slot->mutex, std::defer_lock);
+  if (named != slot) key_lock.lock();
+  if (!change(registry_.find(place), slot->has_live_writer())) return;
+  end_fill(*slot, std::make_exception_ptr(Error(Code::unavailable, "the dataset has been replaced from the remote")));
+}
+
+uint64_t Store::evict(const std::shared_ptr<Version>& version, uint64_t bytes) {
+  const auto manifest = version->manifest();
+  if (manifest->has_copy() && trim_copy_ && bytes < version->occupied_bytes()) {
+    if (const uint64_t freed = trim_copy_(version, bytes); freed > 0) return freed;
+  }
+  if (version->is_open()) return 0;
+  const std::shared_ptr<Slot> slot = slot_for(place_of(*manifest));
+  const std::lock_guard lock(slot->mutex);
+  const auto [sealed, filling] = registry_.find(slot->place);
+  const bool is_listed = version == sealed || version == filling;
+  if (!is_listed || !is_evictable(*version->manifest()) || !slot->writers.empty() || version->is_open()) return 0;
+  const uint64_t freed = version->occupied_bytes();
+  registry_.settle();
+  registry_.retire(version);
+  spdlog::info("evicted {}", quote(slot->name()));
+  return freed;
+}
+
+size_t Store::keep_house() {
+  sync();
+  try {
+    space_.tidy();
+  } catch (const std::exception& error) {
+    spdlog::warn("cannot look after the store's space: {}", error.what());
+  }
+  return registry_.sweep();
 }
 
 void Store::sync() {

@@ -9,12 +9,13 @@
 #include "codec/protocol.pb.h"
 #include "daemon/store/fill.h"
 #include "daemon/store/registry.h"
+#include "daemon/store/space.h"
 #include "daemon/store/turns.h"
 
 namespace tensorstash::daemon {
 
-/// The datasets in a data folder, and the rules for who may write them when. Thread-safe. Its methods wait for the
-/// disk, and for other changes to the same name.
+/// The datasets in a data folder, and the rules for who may use them when. Thread-safe. Its methods wait for the disk,
+/// and for other changes to the same name. Those that take a Caller throw PermissionDenied.
 class Store {
   struct Slot;
 
@@ -24,15 +25,18 @@ class Store {
    public:
     /// How many elements were there when it opened.
     uint64_t first_index() const { return first_index_; }
-    const Version& version() const { return *version_; }
+    const std::shared_ptr<Version>& version() const { return version_; }
     /// What its elements must pass: its own checks, or else those that the version had.
     const std::string& checks() const { return checks_; }
     uint32_t check_percent() const { return check_percent_; }
 
    private:
     friend class Store;
+    Caller caller_;
     std::shared_ptr<Slot> slot_;
     std::shared_ptr<Version> version_;
+    /// Keeps a cache that was sealed already from being evicted before it is read.
+    Version::Hold hold_;
     Fill::WriterId id_ = 0;
     uint64_t first_index_ = 0;
     std::string checks_;
@@ -50,13 +54,31 @@ class Store {
 
   Registry& registry() { return registry_; }
   Turns& turns() { return turns_; }
+  Space& space() { return space_; }
+  Counters& counters() { return counters_; }
+
+  // In sharing.cc.
+  Name name_for(const Caller& caller, const std::string& text) const;
+  /// Throws unless the caller has that access to the name, whether or not it holds anything.
+  void check_access(const Caller& caller, const Name& name, Access needed) const;
+  /// As Registry::find_named, and empty if there is none.
+  Registry::Versions find(const Caller& caller, const std::string& name) const;
+  /// Throws NotFound.
+  std::shared_ptr<Version> version(const Caller& caller, const std::string& id) const;
+  /// The sealed and filling versions that the caller may read, by name: of its subject alone if that is someone else.
+  std::vector<std::shared_ptr<Version>> list(const Caller& caller) const;
+  /// Sets what a user, a group or everyone may do with a name, until it is deleted. With `revoke`, that is nothing.
+  void share(const Caller& caller, const std::string& text, const Manifest::Grant& grant, bool revoke);
 
   /// `has_hung_up` lets a new writer take over at once from one that died, whose last frames are still being read.
-  std::shared_ptr<Writer> open_writer(const wire::Request::OpenWriter& request, std::function<bool()> has_hung_up);
+  std::shared_ptr<Writer> open_writer(const Caller& caller, const wire::Request::OpenWriter& request,
+                                      std::function<bool()> has_hung_up);
   /// If one of these fails on the disk, the version falls back to its last commit and all its writers are shut out.
   void append(Writer& writer, Frame& frame);
   void flush(Writer& writer, std::optional<uint64_t> checkpoint = {});
   void close(Writer& writer);
+  /// Closes a build that has made one host's part, which stays filling.
+  void close_part(Writer& writer);
   void abandon(Writer& writer);
   std::vector<uint64_t> missing_runs(Writer& writer);
   void claim(Writer& writer, const wire::Request::Claim& request, wire::Reply& reply);
@@ -67,12 +89,20 @@ class Store {
     bool writing = false;
   };
   /// Throws NotFound for a version that was deleted or replaced before it was sealed.
-  Progress progress(const wire::Request::Progress& request);
+  Progress progress(const Caller& caller, const wire::Request::Progress& request);
 
   /// Removes the kept dataset, or else every cache, of that name.
-  void remove(const std::string& name);
-  /// Commits whatever writers have appended.
+  void remove(const Caller& caller, const std::string& text);
+  /// Commits what writers have appended, evicts what is due, and deletes what has been released. Call it every second.
+  /// Returns how many deleted versions are still open.
+  size_t keep_house();
   void sync();
+
+  /// Runs `change` on what a place holds, while nobody else can change that name. It returns whether it has replaced
+  /// the filling version, whose writers are then shut out.
+  void with_place(const Place& place, const std::function<bool(const Registry::Versions&, bool has_writer)>& change);
+  /// `trim` is offered each read-through copy that is to make room, before it is evicted whole.
+  void set_copy_trimmer(Space::Evictor trim) { trim_copy_ = std::move(trim); }
 
  private:
   /// What is going on under one name, or one name and cache key. It exists while anyone holds it.
@@ -80,15 +110,18 @@ class Store {
   struct Slot {
     bool has_live_writer() const;
 
-    std::string name;
-    std::string place;
+    const std::string& name() const { return place.name.text; }
+
+    Place place;
     std::mutex mutex;
     /// Set while there are writers.
     std::unique_ptr<Fill> fill;
     std::vector<std::shared_ptr<Writer>> writers;
   };
 
-  std::shared_ptr<Slot> slot_for(const std::string& name, const std::string& cache_key = {});
+  std::shared_ptr<Slot> slot_for(const Place& place);
+  std::shared_ptr<Version> admit(const Caller& caller, Slot& slot, const wire::Request::OpenWriter& request);
+  uint64_t evict(const std::shared_ptr<Version>& version, uint64_t bytes);
 
   // In admission.cc. They give the version that a new writer is to fill, or a sealed one if there is nothing to do.
   static void check_request(const wire::Request::OpenWriter& request);
@@ -116,9 +149,12 @@ class Store {
   Disk& disk_;
   Registry registry_;
   Turns turns_;
+  Counters counters_;
+  Space space_;
+  Space::Evictor trim_copy_;
 
   std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<Slot>> slots_;
+  std::map<Place, std::weak_ptr<Slot>> slots_;
   std::atomic<Fill::WriterId> last_writer_ = 0;
 };
 

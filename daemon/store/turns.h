@@ -16,7 +16,8 @@ class Turns {
   /// Stands for a connection, which holds one turn at most.
   using Holder = const void*;
 
-  wire::Reply::State answer(Holder holder, const wire::Request::Turn& request);
+  /// Turns of different `circle`s have nothing to do with each other, so that no user can hold up another.
+  wire::Reply::State answer(Holder holder, const std::string& circle, const wire::Request::Turn& request);
   void release(Holder holder);
 
  private:

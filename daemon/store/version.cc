@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 #include <set>
 
@@ -13,19 +14,65 @@
 
 namespace tensorstash::daemon {
 
+namespace {
+
+uint64_t bytes_held_in(const Path& folder) {
+  uint64_t bytes = 0;
+  std::error_code not_there;
+  for (const Path& path : std::filesystem::directory_iterator(folder, not_there)) {
+    struct stat status {};
+    if (::stat(path.c_str(), &status) == 0) bytes += std::min<uint64_t>(status.st_blocks * 512, status.st_size);
+  }
+  return bytes;
+}
+
+}  // namespace
+
 Version::Version(Disk& disk, Path folder, Manifest manifest)
     : disk_(disk),
-      id_(folder.stem()),
+      id_(manifest.id().empty() ? folder.stem().native() : manifest.id()),
       folder_(std::move(folder)),
-      manifest_(std::make_shared<const Manifest>(std::move(manifest))) {
+      manifest_(std::make_shared<const Manifest>(std::move(manifest))),
+      disk_bytes_(disk_bytes_of(*manifest_)) {
   std::error_code not_made_yet;
   last_used_ = std::filesystem::last_write_time(folder_, not_made_yet);
+  last_active_ = not_made_yet ? Time::clock::now() : last_used_.load();
+  if (is_evictable(*manifest_)) {
+    last_active_ = std::max(last_active_.load(), last_write_time(folder_ / index_file_name, not_made_yet));
+  }
+  count_occupied();
 }
 
 void Version::mark_used() {
-  last_used_ = std::filesystem::file_time_type::clock::now();
+  last_used_ = Time::clock::now();
   std::error_code only_a_hint;
   std::filesystem::last_write_time(folder(), last_used_, only_a_hint);
+  mark_active();
+}
+
+void Version::mark_active() {
+  if (!is_evictable(*manifest())) return;
+  last_active_ = Time::clock::now();
+  may_be_active_ = true;
+  std::error_code only_a_hint;
+  std::filesystem::last_write_time(folder() / index_file_name, last_active_, only_a_hint);
+}
+
+Version::Time Version::last_active() {
+  if (may_be_active_.exchange(false) && is_open()) mark_active();
+  return last_active_;
+}
+
+bool Version::is_there() {
+  const std::lock_guard lock(index_mutex_);
+  return !removed_;
+}
+
+bool Version::is_leased() const {
+  // For writing, since NFS grants an exclusive lock to nothing less.
+  const std::lock_guard lock(mutex_);
+  const Fd index(::open((folder_ / index_file_name).c_str(), O_RDWR | O_CLOEXEC));
+  return index ? ::flock(index.get(), LOCK_EX | LOCK_NB) != 0 : errno != ENOENT;
 }
 
 void Version::create(const Version* base) {
@@ -34,7 +81,7 @@ void Version::create(const Version* base) {
   disk_.make_folder(staged);
   for (const Manifest::Segment& segment : manifest->segments()) {
     const std::string name = segment_file_name(segment.id());
-    if (base->open_file(name)) disk_.link(base->folder() / name, staged / name);
+    if (base != nullptr && base->open_file(name)) disk_.link(base->folder() / name, staged / name);
   }
   save_manifest(disk_, staged, *manifest);
   move_to(Path(staged).replace_extension());
@@ -59,19 +106,46 @@ std::shared_ptr<const Manifest> Version::manifest() const {
 }
 
 uint64_t Version::disk_bytes() const {
-  const auto manifest = this->manifest();
-  uint64_t bytes = 2 * manifest->ByteSizeLong() + index_length(*manifest) * sizeof(uint64_t);
-  for (const Manifest::Segment& segment : manifest->segments())
-    bytes += std::max(segment.size(), segment.records_end());
-  return bytes;
+  const std::lock_guard lock(mutex_);
+  return disk_bytes_;
+}
+
+uint64_t Version::occupied_bytes() const {
+  const std::lock_guard lock(mutex_);
+  return is_partial_copy(*manifest_) ? occupied_bytes_ : std::max(occupied_bytes_, disk_bytes_);
+}
+
+void Version::occupy(uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  occupied_bytes_ += bytes;
+}
+
+void Version::vacate(uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  occupied_bytes_ -= std::min(bytes, occupied_bytes_);
+}
+
+void Version::count_occupied() {
+  const std::lock_guard lock(mutex_);
+  occupied_bytes_ = is_partial_copy(*manifest_) ? bytes_held_in(folder_) : disk_bytes_;
+}
+
+void Version::amend(const std::function<void(Manifest&)>& change) {
+  const std::lock_guard saving(save_mutex_);
+  Manifest changed = *manifest();
+  change(changed);
+  save(std::move(changed));
 }
 
 void Version::save(Manifest manifest) {
+  const std::lock_guard saving(save_mutex_);
   const auto before = this->manifest();
   manifest.set_generation(before->generation() + 1);
   const auto publish = [&] {
     auto published = std::make_shared<const Manifest>(std::move(manifest));
+    const uint64_t bytes = disk_bytes_of(*published);
     const std::lock_guard lock(mutex_);
+    disk_bytes_ = bytes;
     manifest_ = std::move(published);
   };
   try {
@@ -116,17 +190,23 @@ File Version::reset_index(const IndexVisitor& found) {
 
 Fd Version::lease(bool repair) {
   const std::lock_guard lock(index_mutex_);
+  Fd index = open_index(repair);
+  // Only a reader can be holding the lock exclusively, which must not keep others waiting, and is a lease too.
+  const std::lock_guard no_probe(mutex_);
+  if (::flock(index.get(), LOCK_SH | LOCK_NB) != 0 && errno != EWOULDBLOCK) fail_errno("lock an index");
+  return index;
+}
+
+Fd Version::open_index(bool repair) {
   const auto manifest = this->manifest();
   if (!manifest->sealed() && !index_prepared_) reset_index({});
-  if (manifest->sealed() && !index_is_sound(*manifest, repair)) {
+  if (manifest->sealed() && !is_partial_copy(*manifest) && !index_is_sound(*manifest, repair)) {
     spdlog::warn("rebuilding the damaged index of {}", quote(manifest->name()));
     const File rebuilt = rebuild_index(*manifest, {});
     disk_.sync(rebuilt);
     rebuilt_checksum_ = checksum_of_file(rebuilt.fd);
   }
-  Fd index = open_file(index_file_name);
-  if (::flock(index.get(), LOCK_SH) != 0) fail_errno("lock an index");
-  return index;
+  return open_file(index_file_name);
 }
 
 bool Version::index_is_sound(const Manifest& manifest, bool check_content) const {
@@ -164,26 +244,60 @@ OpenedSegment Version::open_segment(uint32_t position) const {
   const auto manifest = this->manifest();
   if (position >= static_cast<uint32_t>(manifest->segments_size())) return {};
   const Manifest::Segment& segment = manifest->segments(static_cast<int>(position));
-  OpenedSegment opened{open_file(segment_file_name(segment.id())), segment.salt(), segment.records_end()};
+  OpenedSegment opened{
+      open_file(segment_file_name(segment.id())), segment.salt(), segment.records_end(), {}, segment.first_index()};
   if (opened.file) opened.definitions = read_definitions(opened.file, segment);
   return opened;
 }
 
 std::vector<bool> Version::stored(std::span<const uint64_t> indices) {
   std::vector<bool> found;
-  if (indices.empty()) return found;
   const auto manifest = this->manifest();
-  const Fd index = lease(false);
+  if (indices.empty() || manifest->sealed()) {
+    for (const uint64_t element : indices) found.push_back(element < manifest->length());
+    return found;
+  }
   const std::lock_guard lock(index_mutex_);
+  const Fd index = open_index(false);
   for (const uint64_t element : indices) {
-    const std::string bits =
-        element < index_length(*manifest) ? index.read(element * sizeof(uint64_t), sizeof(uint64_t)) : "";
-    const IndexEntry entry(bits.size() == sizeof(uint64_t) ? load<uint64_t>(bytes_of(bits).data()) : 0);
+    const IndexEntry entry = element < index_length(*manifest) ? read_index_entry(index, element) : IndexEntry(0);
     const auto position = static_cast<int>(entry.segment());
     found.push_back(entry.present() && position < manifest->segments_size() &&
                     entry.head() < manifest->segments(position).records_end());
   }
   return found;
+}
+
+std::vector<uint64_t> Version::stored_order(uint64_t first, uint64_t count,
+                                            const std::function<void(uint32_t)>& on_segment,
+                                            const std::function<void(std::span<const uint64_t>)>& on_indices) {
+  const auto manifest = this->manifest();
+  std::vector<uint64_t> order;
+  for (int position = 0; position < manifest->segments_size() && order.size() < count; ++position) {
+    const Manifest::Segment& segment = manifest->segments(position);
+    if (first >= segment.elements()) {
+      first -= segment.elements();
+      continue;
+    }
+    on_segment(position);
+    std::vector<uint64_t> held;
+    if (const Fd file = open_file(segment_file_name(segment.id()))) {
+      for_each_record(file, segment, [&](uint64_t element, uint64_t /*head*/) { held.push_back(element); });
+    }
+    if (held.size() > segment.elements()) {
+      on_indices(held);
+      const Fd index = open_file(index_file_name);
+      std::erase_if(held, [&](uint64_t element) {
+        return read_index_entry(index, element).segment() != static_cast<uint32_t>(position);
+      });
+    }
+    if (held.size() != segment.elements()) {
+      fail(Code::data_loss, "a segment of {} is damaged; `tensorstash verify` says more", quote(manifest->name()));
+    }
+    const auto taken = std::span(held).subspan(std::exchange(first, 0));
+    std::copy_n(taken.begin(), std::min(taken.size(), count - order.size()), std::back_inserter(order));
+  }
+  return order;
 }
 
 std::shared_ptr<MappedVersion> Version::mapped(bool repair) {
@@ -192,9 +306,10 @@ std::shared_ptr<MappedVersion> Version::mapped(bool repair) {
     const std::lock_guard lock(mutex_);
     if (auto shared = mapped_.lock(); shared && mapped_length_ >= length) return shared;
   }
+  const std::lock_guard index_lock(index_mutex_);
   auto fresh = std::make_shared<MappedVersion>(
-      lease(repair), length, disk_bytes(),
-      [self = shared_from_this()](uint32_t position) { return self->open_segment(position); });
+      open_index(repair), length, disk_bytes(),
+      [self = shared_from_this(), held = hold()](uint32_t position) { return self->open_segment(position); });
   const std::lock_guard lock(mutex_);
   mapped_ = fresh;
   mapped_length_ = length;
@@ -228,9 +343,7 @@ void Version::retire() {
 bool Version::try_remove() {
   const std::lock_guard index_lock(index_mutex_);
   if (!removed_) {
-    // For writing, since NFS grants an exclusive lock to nothing less.
-    const Fd index(::open((folder() / index_file_name).c_str(), O_RDWR | O_CLOEXEC));
-    if (index ? ::flock(index.get(), LOCK_EX | LOCK_NB) != 0 : errno != ENOENT) return false;
+    if (is_open()) return false;
     const std::lock_guard lock(mutex_);
     removed_ = true;
   }
@@ -238,11 +351,11 @@ bool Version::try_remove() {
   return true;
 }
 
-Fd Version::open_file(const std::string& name) const {
+Fd Version::open_file(const std::string& name, int flags) const {
   const std::lock_guard lock(mutex_);
   if (removed_) fail(Code::not_found, "this version of {} has been deleted or replaced", quote(manifest_->name()));
   try {
-    return Fd::open(folder_ / name, O_RDONLY);
+    return Fd::open(folder_ / name, flags);
   } catch (const Error& error) {
     if (error.code() != Code::not_found) throw;
     return {};

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <fcntl.h>
+
 #include <atomic>
 #include <chrono>
 #include <memory>
@@ -30,6 +32,9 @@ struct Attendance {
 class Version : public std::enable_shared_from_this<Version> {
  public:
   using IndexVisitor = std::function<void(uint64_t index)>;
+  using Time = std::filesystem::file_time_type;
+  /// A lease of the daemon's own.
+  using Hold = std::shared_ptr<const void>;
 
   Version(Disk& disk, Path folder, Manifest manifest);
 
@@ -40,16 +45,35 @@ class Version : public std::enable_shared_from_this<Version> {
   const std::string& id() const { return id_; }
   Path folder() const;
   std::shared_ptr<const Manifest> manifest() const;
+  /// Of all its files, as the manifest counts them.
   uint64_t disk_bytes() const;
+  /// What it takes of the disk: with what has not been committed, and without what a copy has not fetched.
+  uint64_t occupied_bytes() const;
+  void occupy(uint64_t bytes);
+  void vacate(uint64_t bytes);
+  /// For when nothing more is on its way: counts what the manifest says, or what a copy's files hold.
+  void count_occupied();
   /// For whoever may start a Fill.
   Attendance& attendance() { return attendance_; }
   /// When a cache was last opened. It is kept as the folder's time, so it outlasts the daemon.
-  std::filesystem::file_time_type last_used() const { return last_used_; }
+  Time last_used() const { return last_used_; }
   void mark_used();
+  /// When someone who opened it by name last had it open. Asking every second or so keeps it true.
+  Time last_active();
+  void mark_active();
+
+  Hold hold() const { return holds_; }
+  bool is_open() const { return holds_.use_count() > 1 || is_leased(); }
+  /// Whether it has not been removed. With a Hold taken first, it stays so.
+  bool is_there();
+  /// Whether another process has its files.
+  bool is_leased() const;
 
   /// Makes `manifest` durable, and current. All that it counts must have been synced. If it throws, either manifest
   /// may be on disk, so the new one is still current, but as a filling one.
   void save(Manifest manifest);
+  /// Saves a change to the current manifest. If it throws, the change holds until the daemon stops, or for good.
+  void amend(const std::function<void(Manifest&)>& change);
   /// Removes what the manifest does not count: torn tails, and files that were never listed.
   void trim();
   /// Makes the index of a filling version agree with the manifest, and opens it for writing. Tells `found` of each
@@ -57,11 +81,16 @@ class Version : public std::enable_shared_from_this<Version> {
   File prepare_index(const IndexVisitor& found = {});
 
   /// The index, read-only and locked. Rebuilds it if it has the wrong size or, with `repair`, the wrong content.
+  /// A partial copy's is given as it is.
   Fd lease(bool repair);
   OpenedSegment open_segment(uint32_t position) const;
   /// Whether each of the elements is there and durable.
   std::vector<bool> stored(std::span<const uint64_t> indices);
-  /// The daemon's own mapping, which its socket readers share. It is a lease too.
+  /// The indices of `count` elements from the `first`, in the order in which they lie. `on_segment` comes before each
+  /// segment's table of contents is read, and `on_indices` before their index entries are.
+  std::vector<uint64_t> stored_order(uint64_t first, uint64_t count, const std::function<void(uint32_t)>& on_segment,
+                                     const std::function<void(std::span<const uint64_t>)>& on_indices);
+  /// The daemon's own mapping, which its socket readers share. It is a Hold too.
   std::shared_ptr<MappedVersion> mapped(bool repair);
   /// Describes any damage that reading the elements would not show. A damaged index is rebuilt instead.
   std::vector<std::string> check_files();
@@ -71,9 +100,11 @@ class Version : public std::enable_shared_from_this<Version> {
   /// Deletes a retired version's files unless someone has a lease. Returns whether they are gone.
   bool try_remove();
 
- private:
   /// Not open if there is no such file. Throws NotFound once the version has been removed.
-  Fd open_file(const std::string& name) const;
+  Fd open_file(const std::string& name, int flags = O_RDONLY) const;
+
+ private:
+  Fd open_index(bool repair);
   bool index_is_sound(const Manifest& manifest, bool check_content) const;
   File reset_index(const IndexVisitor& found);
   File rebuild_index(const Manifest& manifest, const IndexVisitor& found);
@@ -83,11 +114,18 @@ class Version : public std::enable_shared_from_this<Version> {
   Disk& disk_;
   const std::string id_;
   Attendance attendance_;
-  std::atomic<std::filesystem::file_time_type> last_used_;
+  std::atomic<Time> last_used_;
+  std::atomic<Time> last_active_;
+  std::atomic<bool> may_be_active_ = true;
+  const Hold holds_ = std::make_shared<char>();
+  /// Held from reading the manifest to saving its successor.
+  std::recursive_mutex save_mutex_;
 
   mutable std::mutex mutex_;
   Path folder_;
   std::shared_ptr<const Manifest> manifest_;
+  uint64_t disk_bytes_;
+  uint64_t occupied_bytes_ = 0;
   std::weak_ptr<MappedVersion> mapped_;
   uint64_t mapped_length_ = 0;
   bool removed_ = false;

@@ -219,8 +219,8 @@ TEST(FullDisk, StillStartsReadsAndDeletes) {
   EXPECT_THAT(error_of([&] { Writer(open.store, request_for("part", Request::RESUME)); }),
               HasSubstr("ResourceExhausted"));
   EXPECT_EQ(open.find("part").filling->manifest()->length(), 2);
-  open.store.remove("whole");
-  open.store.remove("part");
+  open.store.remove(daemon::Caller::daemon(), "whole");
+  open.store.remove(daemon::Caller::daemon(), "part");
   EXPECT_TRUE(std::filesystem::is_empty(folder / "versions"));
 }
 

@@ -221,7 +221,8 @@ TEST(DamagedManifests, AreReportedAndTheirFilesLeftAlone) {
     OpenStore open(disk, folder.path());
     EXPECT_THAT(open.store.registry().all(), IsEmpty());
     EXPECT_EQ(open.store.registry().unreadable().size(), 1);
-    EXPECT_THAT(error_of([&] { open.store.remove("d"); }), testing::HasSubstr("manifests are damaged"));
+    EXPECT_THAT(error_of([&] { open.store.remove(daemon::Caller::daemon(), "d"); }),
+                testing::HasSubstr("manifests are damaged"));
   }
   EXPECT_EQ(files_in(folder.path()), sample.files);
 }

@@ -221,7 +221,7 @@ void Workload::remove(const std::string& name) {
   promises_[name].push_back({before.sealed});
   promises_[name].emplace_back();
   try {
-    open_->store.remove(name);
+    open_->store.remove(daemon::Caller::daemon(), name);
   } catch (const Error& error) {
     // It says as much as a delete does: the name is free.
     if (error.code() != Code::not_found || before.sealed || before.fill) throw;

@@ -169,9 +169,9 @@ TEST_F(Writers, AHugeLengthCostsOnlyWhatIsPut) {
 TEST_F(Writers, ADeleteShutsThemOut) {
   Writer writer = open(Request::CREATE);
   writer.put(small_elements(0, 2));
-  open_->store.remove(name_);
+  open_->store.remove(daemon::Caller::daemon(), name_);
   EXPECT_THAT(error_of([&] { writer.close(); }), AllOf(StartsWith("NotFound"), HasSubstr("deleted")));
-  EXPECT_THAT(error_of([&] { open_->store.remove(name_); }), StartsWith("NotFound"));
+  EXPECT_THAT(error_of([&] { open_->store.remove(daemon::Caller::daemon(), name_); }), StartsWith("NotFound"));
   EXPECT_THAT(open_->store.registry().all(), IsEmpty());
 }
 
@@ -212,7 +212,7 @@ TEST_F(Writers, NamesAreNeverPaths) {
   for (size_t i = 0; i < names.size(); ++i) {
     name_ = names[i];
     EXPECT_EQ(stored(), small_elements(0, 1, i));
-    open_->store.remove(name_);
+    open_->store.remove(daemon::Caller::daemon(), name_);
   }
   EXPECT_THAT(files_in(folder_.path()), ElementsAre(testing::Key("format"), testing::Key("lock")));
 }

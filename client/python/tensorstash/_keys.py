@@ -53,7 +53,7 @@ def of_things(connection: Connection, *things: object) -> Key:
 
 def info_if_any(connection: Connection, name: str) -> dict[str, Any] | None:
     try:
-        return connection.info(name)
+        return connection.local_info(name)
     except NotFound:
         return None
 

@@ -19,10 +19,13 @@ class Writer(_core.Writer):
         length: int | None,
         checks: Iterable[_checks.Check] | None = None,
         check_percent: int | None = None,
+        part: tuple[int, int, str] | None = None,
     ) -> None:
         encoded = None if checks is None else _checks.encode(checks)
         percent = None if check_percent is None else _checks.whole_percent(check_percent)
-        super().__init__(stash, name, mode, codec, filters, metadata, length, checks=encoded, check_percent=percent)
+        super().__init__(
+            stash, name, mode, codec, filters, metadata, length, checks=encoded, check_percent=percent, part=part
+        )
         self.name = name
         self.mode = mode
 

@@ -76,7 +76,7 @@ bool check_store(Bytes input, const daemon::Manifest& manifest) {
     if (!expected) writer.put(small_elements(writer.first_index(), writer.first_index() + 1));
     writer.close();
   });
-  open.store.remove(manifest.name());
+  open.store.remove(daemon::Caller::daemon(), manifest.name());
   require(std::filesystem::is_empty(folder.path() / "versions"), "a delete has left files behind");
   return sound && refusal.empty();
 }

@@ -74,7 +74,7 @@ Request request_for(const std::string& name, Request::Mode mode, std::optional<u
 
 Writer::Writer(Store& store, const Request& request)
     : store_(store),
-      writer_(store.open_writer(request, [hung_up = hung_up_] { return *hung_up; })),
+      writer_(store.open_writer(daemon::Caller::daemon(), request, [hung_up = hung_up_] { return *hung_up; })),
       catalog_(
           std::make_shared<Catalog>(daemon::random_bits(), static_cast<Codec>(request.codec()), request.filters())) {}
 

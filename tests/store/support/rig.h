@@ -38,7 +38,7 @@ void write_files(const Path& folder, const Files& files);
 
 struct OpenStore {
   OpenStore(Disk& disk, const Path& folder) : lock(disk, folder), store(disk, folder) {}
-  daemon::Registry::Versions find(const std::string& name) { return store.registry().find(name); }
+  daemon::Registry::Versions find(const std::string& name) { return store.registry().find({{name}}); }
 
   daemon::FolderLock lock;
   Store store;

@@ -10,8 +10,21 @@ namespace tensorstash::daemon {
 /// Answers one Read request, a bounded frame at a time, with records as they are stored or decoded.
 class ReadStream {
  public:
-  /// `request` must outlive it.
-  ReadStream(std::shared_ptr<MappedVersion> version, const wire::Request::Read& request);
+  /// Some of a read-through copy's elements, which stay on the disk as long as `pin` lives.
+  struct Fetched {
+    size_t count = 0;
+    std::shared_ptr<const void> pin;
+    bool copy_is_whole = false;
+  };
+  /// Fetches at least the first of the indices.
+  using Fetch = std::function<Fetched(std::span<const uint64_t>)>;
+
+  /// `request` must outlive it. Without `fetch`, all of the version is on the disk.
+  ReadStream(std::shared_ptr<MappedVersion> version, const wire::Request::Read& request, Fetch fetch = {});
+
+  /// If so, call `fetch`, which may wait for the remote, before the next `send`.
+  bool needs_fetch() const { return fetched_.count == 0 && !indices_.empty() && has_sent_records(); }
+  void fetch();
 
   /// Takes what it can without waiting, and returns how many bytes that was.
   using Sink = std::function<size_t(std::span<const Bytes>)>;
@@ -28,14 +41,18 @@ class ReadStream {
     Bytes bytes;
   };
 
+  bool has_sent_records() const { return next_record_ == records_.records().size() && next_chunk_ == end_chunk_; }
   bool make_frame(Buffer& out);
   bool hand_over(const Sink& sink, Buffer& frame) const;
   bool load_records();
   void put_head(const RecordSet::Record& record, Buffer& out);
   void put_chunk(const RecordSet::Chunk& chunk, Buffer& out);
 
-  const std::shared_ptr<MappedVersion> version_;
-  const bool decode_;
+  std::shared_ptr<MappedVersion> version_;
+  bool decode_;
+  Fetch fetch_;
+  /// Its count is of those that have not been loaded.
+  Fetched fetched_;
   Selection selection_;
   std::span<const uint64_t> indices_;
 

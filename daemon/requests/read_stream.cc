@@ -1,4 +1,4 @@
-#include "daemon/server/read_stream.h"
+#include "daemon/requests/read_stream.h"
 
 #include <algorithm>
 #include <climits>
@@ -19,10 +19,12 @@ static_assert(2 * (frame_bytes_target / borrowed_bytes_min + 1) < IOV_MAX);
 
 }  // namespace
 
-ReadStream::ReadStream(std::shared_ptr<MappedVersion> version, const wire::Request::Read& request)
+ReadStream::ReadStream(std::shared_ptr<MappedVersion> version, const wire::Request::Read& request, Fetch fetch)
     : version_(std::move(version)),
       decode_(request.decode()),
+      fetch_(std::move(fetch)),
       indices_(request.indices().data(), static_cast<size_t>(request.indices_size())) {
+  if (!fetch_) fetched_.count = indices_.size();
   if (!request.has_fields()) return;
   selection_.paths.emplace(request.fields().paths().begin(), request.fields().paths().end());
   for (const wire::Request::Read::Slice& sent : request.fields().slices()) {
@@ -32,11 +34,16 @@ ReadStream::ReadStream(std::shared_ptr<MappedVersion> version, const wire::Reque
   }
 }
 
+void ReadStream::fetch() {
+  fetched_ = {};
+  fetched_ = fetch_(indices_);
+}
+
 bool ReadStream::send(const Sink& sink, Buffer& unsent) {
   const MappedReads guard;
   for (size_t frames = 1;; ++frames) {
     const bool last = make_frame(unsent);
-    if (!hand_over(sink, unsent) || last || frames == frames_per_turn) return last;
+    if (!hand_over(sink, unsent) || last || needs_fetch() || frames == frames_per_turn) return last;
   }
 }
 
@@ -56,9 +63,12 @@ bool ReadStream::make_frame(Buffer& out) {
     }
   }
   finish_frame(out, 0, FrameType::data, borrowed_bytes_);
-  const bool last = indices_.empty() && next_record_ == records_.records().size() && next_chunk_ == end_chunk_;
-  if (last) put_control_frame(wire::Reply(), out);
-  return last;
+  const bool last = indices_.empty() && has_sent_records();
+  if (!last) return false;
+  wire::Reply reply;
+  reply.set_whole(fetched_.copy_is_whole);
+  put_control_frame(reply, out);
+  return true;
 }
 
 /// Leaves in `frame` what the sink did not take, borrowed bytes included. Returns whether that is nothing.
@@ -85,8 +95,9 @@ bool ReadStream::hand_over(const Sink& sink, Buffer& frame) const {
 }
 
 bool ReadStream::load_records() {
-  if (indices_.empty()) return false;
-  const size_t count = std::min(records_at_once, indices_.size());
+  if (fetched_.count == 0) return false;
+  const size_t count = std::min(records_at_once, fetched_.count);
+  fetched_.count -= count;
   records_.reset(selection_);
   version_->add_records(indices_.first(count), records_);
   indices_ = indices_.subspan(count);

@@ -1,0 +1,2 @@
+add_library(tensorstash_monitor STATIC monitor.cc)
+target_link_libraries(tensorstash_monitor PUBLIC tensorstash_store)
