@@ -33,7 +33,7 @@ std::unique_ptr<Connection> Channel::connect(Duration patience) const {
     check_interrupt();
     if (!embedded) continue;
     if (!holds_store(folder)) fail(Code::not_found, "there is no store in {}", quote(folder.native()));
-    start_daemon(endpoint_.daemon_program, folder, endpoint_.remote);
+    start_daemon(endpoint_.daemon_program, folder);
   }
 }
 

@@ -72,6 +72,14 @@ Connection::Connection(const Endpoint& endpoint) : address_(quote(endpoint.addre
   if (endpoint.address.kind == Address::Kind::tcp) request.mutable_hello()->set_token(endpoint.token);
   request.mutable_hello()->set_owner(endpoint.owner);
   call(request);
+  if (endpoint.address.kind != Address::Kind::folder || endpoint.remote.empty()) return;
+  // The folder's daemon may have been started by another program, or before the credentials were set.
+  wire::Request::UseRemote& remote = *request.mutable_use_remote();
+  remote.set_url(endpoint.remote);
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (std::string_view(*variable).starts_with("AWS_")) remote.add_variables(*variable);
+  }
+  call(request);
 }
 
 void Connection::connect(const Address& address) {

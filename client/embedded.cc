@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 #include <thread>
 
@@ -19,7 +20,7 @@ namespace {
 constexpr const char* idle_exit_seconds = "60";
 
 /// In a session of its own, so that Ctrl-C spares it, and with none of this process's descriptors but `errors`.
-pid_t spawn(const std::string& program, const std::filesystem::path& folder, const std::string& remote, int errors) {
+pid_t spawn(const std::string& program, const std::filesystem::path& folder, int errors) {
   posix_spawn_file_actions_t files;
   ::posix_spawn_file_actions_init(&files);
   ::posix_spawn_file_actions_adddup2(&files, errors, STDERR_FILENO);
@@ -30,10 +31,8 @@ pid_t spawn(const std::string& program, const std::filesystem::path& folder, con
   ::posix_spawnattr_init(&attributes);
   ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
 
-  std::vector<const char*> arguments = {program.c_str(), "--data",      folder.c_str(),
-                                        "--detach",      "--idle-exit", idle_exit_seconds};
-  if (!remote.empty()) arguments.insert(arguments.end(), {"--remote", remote.c_str()});
-  arguments.push_back(nullptr);
+  const std::array<const char*, 7> arguments = {program.c_str(), "--data",          folder.c_str(), "--detach",
+                                                "--idle-exit",   idle_exit_seconds, nullptr};
   pid_t child = 0;
   const int error =
       ::posix_spawnp(&child, program.c_str(), &files, &attributes, const_cast<char* const*>(arguments.data()), environ);
@@ -74,11 +73,11 @@ int wait_for(pid_t child) {
 
 }  // namespace
 
-void start_daemon(const std::string& program, const std::filesystem::path& folder, const std::string& remote) {
+void start_daemon(const std::string& program, const std::filesystem::path& folder) {
   // A file in memory rather than a pipe, which could fill up or be held open by a fork.
   const Fd errors(::memfd_create("tensorstashd-errors", MFD_CLOEXEC));
   if (!errors) fail_errno("start the daemon");
-  const int status = wait_for(spawn(program, folder, remote, errors.get()));
+  const int status = wait_for(spawn(program, folder, errors.get()));
   if (status != 0 && status != folder_busy_status) fail_as_reported(errors.read_all(), status);
 }
 

@@ -19,10 +19,6 @@ std::string given_or_environment(const std::string& given, const char* variable)
   return given.empty() && value != nullptr ? value : given;
 }
 
-std::string remote_of(const ConnectOptions& options) {
-  return given_or_environment(options.remote, "TENSORSTASH_REMOTE");
-}
-
 /// A token is often read from a file, with its line end or a byte-order mark.
 std::string trimmed(std::string text) {
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
@@ -53,9 +49,8 @@ Stash::Stash(std::shared_ptr<Channel> channel, ReadPath read_path)
 Stash Stash::serve(const std::string& folder, const ConnectOptions& options) {
   if (folder.empty()) fail(Code::invalid_argument, "the folder's name is empty");
   const Address address = Address::parse("folder:" + folder);
-  const std::string remote = remote_of(options);
   // Only this call makes a store. A handle whose folder has vanished must not bring it back, empty.
-  if (!holds_store(address.path)) start_daemon(options.daemon_program, address.path, remote);
+  if (!holds_store(address.path)) start_daemon(options.daemon_program, address.path);
   return connect(address.text(), options);
 }
 
@@ -68,14 +63,8 @@ Stash Stash::connect(const std::string& address, const ConnectOptions& options) 
                                          .ca = ca.empty() ? ca : std::filesystem::absolute(ca).native(),
                                          .owner = options.owner,
                                          .daemon_program = options.daemon_program,
-                                         .remote = remote_of(options)});
+                                         .remote = given_or_environment(options.remote, "TENSORSTASH_REMOTE")});
   channel->repeatable([](Connection& /*connection*/) {});
-  if (const Endpoint& endpoint = channel->endpoint();
-      endpoint.address.kind == Address::Kind::folder && !endpoint.remote.empty()) {
-    wire::Request request;
-    request.set_use_remote(endpoint.remote);
-    channel->call(request);
-  }
   return {std::move(channel), options.decode};
 }
 

@@ -9,6 +9,7 @@
 #include "client/frame_sender.h"
 #include "client/interrupt.h"
 #include "client/messages.h"
+#include "client/turn.h"
 #include "codec/byte_order.h"
 #include "codec/checker.h"
 #include "codec/names.h"

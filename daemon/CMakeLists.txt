@@ -10,7 +10,6 @@ add_subdirectory(monitor)
 add_subdirectory(requests)
 
 add_executable(tensorstashd
-  main.cc server/frame_socket.cc server/ingest.cc server/listener.cc server/server.cc server/session.cc
-  server/workers.cc)
+  main.cc server/frame_socket.cc server/ingest.cc server/listener.cc server/server.cc server/session.cc)
 target_link_libraries(tensorstashd PRIVATE tensorstash_requests Boost::headers CLI11::CLI11)
 install(TARGETS tensorstashd COMPONENT programs)

@@ -12,6 +12,7 @@
 
 #include "codec/fail.h"
 #include "codec/limits.h"
+#include "daemon/remote/remotes.h"
 #include "daemon/server/server.h"
 #include "daemon/store/store.h"
 
@@ -75,9 +76,10 @@ void run(const Arguments& arguments) {
   if (arguments.detach) detach(options.folder);
   spdlog::info("tensorstashd {} is serving {}", TENSORSTASH_VERSION, quote(options.folder.native()));
   Tokens tokens(disk, options.folder);
+  Remotes remotes(disk, store, options.folder, {});
   Monitor monitor(store, options.folder, {});
   const auto certificate = []() -> std::string { fail(Code::not_found, "this daemon has no certificate"); };
-  serve({store, tokens, monitor, nullptr, certificate}, lock, listeners, options);
+  serve({store, tokens, monitor, remotes, certificate}, lock, listeners, options);
   spdlog::info("stopped");
 }
 

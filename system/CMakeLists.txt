@@ -1,2 +1,3 @@
-add_library(tensorstash_system STATIC address.cc fd.cc mapped_version.cc mapping.cc process.cc shared_pipe.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(tensorstash_system STATIC ${sources})
 target_link_libraries(tensorstash_system PUBLIC tensorstash_codec Threads::Threads)

@@ -1,2 +1,2 @@
-add_library(tensorstash_remote STATIC remote.cc)
+add_library(tensorstash_remote STATIC remotes.cc)
 target_link_libraries(tensorstash_remote PUBLIC tensorstash_store tensorstash_objects)

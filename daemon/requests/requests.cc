@@ -54,7 +54,7 @@ Requests::~Requests() {
   if (took_turns_) store_.turns().release(this);
 }
 
-bool Requests::may_wait_for_remote(const wire::Request& /*request*/) const { return services_.remote != nullptr; }
+bool Requests::may_wait_for_remote(const wire::Request& /*request*/) const { return false; }
 
 wire::Reply Requests::refuse(const std::exception_ptr& failure) const {
   wire::Reply reply = error_reply(failure);

@@ -8,15 +8,14 @@
 
 namespace tensorstash::daemon {
 
-class Remote;
+class Remotes;
 
 /// What requests are answered from.
 struct Services {
   Store& store;
   Tokens& tokens;
   Monitor& monitor;
-  /// Null if there is none.
-  Remote* remote = nullptr;
+  Remotes& remotes;
   /// Gives what TLS clients are to trust, as PEM.
   std::function<std::string()> certificate;
 };

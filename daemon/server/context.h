@@ -6,22 +6,19 @@
 #include "daemon/requests/services.h"
 #include "daemon/server/frame_budget.h"
 #include "daemon/server/recycler.h"
-#include "daemon/server/workers.h"
+#include "system/workers.h"
 
 namespace tensorstash::daemon {
 
 /// What every connection shares.
 struct Context {
-  /// They only wait, so there can be one for each of a host's data-loading workers.
-  static constexpr unsigned remote_threads = 64;
-
   Context(Services services, unsigned cores)
       : services(std::move(services)),
         frames(2 * cores + 4),
         replies(2 * cores + 4),
         compute(cores),
         disk(cores + 8),
-        remote(this->services.remote != nullptr ? remote_threads : 0) {}
+        remote(limits::connections) {}
 
   const Services services;
 

@@ -12,7 +12,14 @@ _numbers = itertools.count()
 
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch):
-    for variable in ("RANK", "WORLD_SIZE", "TENSORSTASH_ADDRESS", "TENSORSTASH_TOKEN"):
+    for variable in (
+        "RANK",
+        "WORLD_SIZE",
+        "TENSORSTASH_ADDRESS",
+        "TENSORSTASH_TOKEN",
+        "TENSORSTASH_CA",
+        "TENSORSTASH_REMOTE",
+    ):
         monkeypatch.delenv(variable, raising=False)
 
 

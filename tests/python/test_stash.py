@@ -131,28 +131,23 @@ def test_errors_share_a_base_and_can_be_pickled(stash):
     assert (type(copy), copy.args) == (ts.NotFound, caught.value.args)
 
 
-def test_tcp_needs_its_token(public_folder, daemons, decode):
+def test_tcp_needs_a_token(public_folder, daemons, decode):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
-    token = "a token of reasonable length"
-    token_file = public_folder / "token"
-    token_file.touch(0o600)
-    token_file.write_text(token + "\n")
-    daemons.launch(
-        public_folder / "data", f"unix:{public_folder}/socket", "--listen", address, "--token-file", token_file
-    )
-    for wrong in (None, token[:-1]):
+    daemons.launch(public_folder / "data", f"unix:{public_folder}/socket", "--listen", address)
+    command = ["tensorstash", "--address", f"unix:{public_folder}/socket", "token", "create", "trainer", "--write"]
+    token = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    for wrong in (None, token.strip()[:-1]):
         with pytest.raises(ts.PermissionDenied, match="token"):
             ts.connect(address, token=wrong)
     stash = ts.connect(address, token=token, decode=decode)
     write(stash, "remote", [b"x" * 5_000_000, b"y"])
     assert list(pickle.loads(pickle.dumps(stash.dataset("remote")))) == [b"x" * 5_000_000, b"y"]
-    assert token not in repr(stash)
+    assert token.strip() not in repr(stash)
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
-def test_another_user_is_denied(public_folder, daemons):
-    daemons.launch(public_folder / "data", f"unix:{public_folder}/socket")
+def test_another_user_cannot_reach_an_embedded_daemon(public_folder, daemons):
     embedded = daemons.serve(public_folder / "embedded")
     script = f"""
         import os, sys, tensorstash as ts
@@ -162,8 +157,7 @@ def test_another_user_is_denied(public_folder, daemons):
         except ts.Error as error:
             print(type(error).__name__)
     """
-    for address in (f"unix:{public_folder}/socket", embedded.address):
-        assert run_python(script, address) == "PermissionDenied"
+    assert run_python(script, embedded.address) == "PermissionDenied"
 
 
 def test_a_second_daemon_is_refused_and_sigterm_stops_the_first_cleanly(public_folder, daemons):

@@ -163,6 +163,7 @@ def import_files(
     filters: bool,
     metadata: str | None,
     progress: bool,
+    fields: list[str],
 ) -> None: ...
 def export_files(
     source: View | Callable[[int], list[Any]],

@@ -246,7 +246,7 @@ def connect(
     """Joins the daemon at "unix:PATH" or "tls://HOST:PORT"; by default $TENSORSTASH_ADDRESS, else the system's.
 
     TLS needs a `token`, by default $TENSORSTASH_TOKEN, as does "tcp://HOST:PORT" on loopback. `ca` is a file with the
-    certificate to trust; by default $TENSORSTASH_CA, else the system's. `decode` says how elements arrive: "mapped" from
-    the daemon's files where it is on this host, "client" compressed over the socket, or "daemon" already decompressed.
+    certificate to trust; by default $TENSORSTASH_CA, else the system's. `decode` says how elements arrive: "mapped"
+    from the daemon's files where it is on this host, "client" compressed over the socket, or "daemon" decompressed.
     """
     return Stash(Connection(address or "", decode, token, ca))
