@@ -42,7 +42,9 @@ inline std::optional<uint64_t> number_in(std::string_view text, int base = 10) {
 inline std::optional<int64_t> time_in(const std::string& text) {
   std::tm parts{};
   const char* rest = ::strptime(text.c_str(), "%Y-%m-%d", &parts);
-  if (rest == nullptr || *rest == '\0' || (rest = ::strptime(rest + 1, "%H:%M:%S", &parts)) == nullptr) return {};
+  if (rest == nullptr || *rest == '\0') return {};
+  rest = ::strptime(rest + 1, "%H:%M:%S", &parts);
+  if (rest == nullptr) return {};
   while (*rest == '.' || (*rest >= '0' && *rest <= '9')) ++rest;
   std::tm zone{};
   if (*rest != '\0' && ::strptime(rest, "%z", &zone) == nullptr) return {};
