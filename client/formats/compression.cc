@@ -35,7 +35,8 @@ class Inflater final : public Decompressor {
   bool read(uint64_t wanted, Buffer& out) override {
     if (damage_) fail_damaged();
     if (state_.block_state == ISAL_BLOCK_FINISH) {
-      if (compression_ == Compression::deflate || !more_members()) return false;
+      if (compression_ == Compression::deflate || in_->at_end()) return false;
+      if (skip_padding()) return true;
       start_member();
     }
     const Bytes input = in_->peek(header_bytes_max);
@@ -59,6 +60,8 @@ class Inflater final : public Decompressor {
     return true;
   }
 
+  uint64_t position() const override { return in_->position(); }
+
  private:
   void start_member() {
     isal_inflate_init(&state_);
@@ -66,9 +69,9 @@ class Inflater final : public Decompressor {
   }
 
   /// Zeros after a member are padding, as tapes and some copying tools leave.
-  bool more_members() {
-    while (!in_->at_end() && in_->peek(1)[0] == 0) in_->take(1);
-    return !in_->at_end();
+  bool skip_padding() {
+    const std::string_view next = text_of(in_->peek(header_bytes_max));
+    return !in_->take(std::min(next.find_first_not_of('\0'), next.size())).empty();
   }
 
   [[noreturn]] void fail_damaged() const {
@@ -93,6 +96,8 @@ class SnappyReader final : public Decompressor {
     decompress(Codec::snappy, block, {&target, 1});
     return true;
   }
+
+  uint64_t position() const override { return in_->position(); }
 
  private:
   std::unique_ptr<Input> in_;

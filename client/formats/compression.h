@@ -24,8 +24,10 @@ Compression compression_for_name(std::string_view name);
 class Decompressor {
  public:
   virtual ~Decompressor() = default;
-  /// Appends about `wanted` bytes to `out`. Returns false at a clean end, and throws DataLoss for damage.
+  /// Appends about `wanted` bytes to `out`, or none. Returns false at a clean end, and throws DataLoss for damage.
   virtual bool read(uint64_t wanted, Buffer& out) = 0;
+  /// How many compressed bytes it has used.
+  virtual uint64_t position() const = 0;
 };
 
 class Compressor {

@@ -1,5 +1,7 @@
 #include "client/formats/format.h"
 
+#include <array>
+
 #include "codec/fail.h"
 
 namespace tensorstash::formats {
@@ -23,6 +25,26 @@ std::string all_names() {
 Fit fit_of(const Format& format, InputFile& file) try { return format.fit(file); } catch (const Error& error) {
   if (error.code() != Code::data_loss && error.code() != Code::out_of_range) throw;
   return Fit::no;
+}
+
+/// Names the cause, where a file would otherwise be taken for a damaged one of the format that its name tells.
+void refuse_stand_in(InputFile& file) {
+  using namespace std::string_view_literals;
+  struct StandIn {
+    std::string_view start;
+    std::string_view what;
+  };
+  constexpr auto stand_ins = std::to_array<StandIn>({
+      {"\x28\xb5\x2f\xfd", "is compressed with zstd; decompress it first"},
+      {"\xfd\x37\x7a\x58\x5a\0"sv, "is compressed with xz; decompress it first"},
+      {"\x04\x22\x4d\x18", "is compressed with lz4; decompress it first"},
+      {"BZh", "is compressed with bzip2; decompress it first"},
+      {"version https://git-lfs", "is only a Git LFS pointer; `git lfs pull` fetches the data"},
+  });
+  const std::string start = first_bytes(file, 32);
+  for (const StandIn& each : stand_ins) {
+    if (start.starts_with(each.start)) fail(Code::invalid_argument, "{} {}", quote(file.path().native()), each.what);
+  }
 }
 
 }  // namespace
@@ -59,6 +81,7 @@ const Format& detect_format(InputFile& file) {
   }
   file.mark(0);
   if (certain.size() == 1) return *certain[0];
+  if (certain.empty()) refuse_stand_in(file);
   if (const Format* named = format_for_name(file.path())) return *named;
   const std::vector<const Format*>& candidates = certain.empty() ? possible : certain;
   if (candidates.size() == 1) return *candidates[0];

@@ -10,8 +10,9 @@ bool needs_transposing(const StoredArray& array);
 /// Gives the rows of an array in Fortran order, in C order.
 ///
 /// Such an array is a series of *runs*, each of which has one value of every row. A *block* is the part of every run
-/// that belongs to some neighbouring rows. Blocks come straight from the file if those parts are worth a read each.
-/// Otherwise one pass sorts the array into blocks, in a temporary file.
+/// that belongs to some neighbouring rows. Blocks come straight from the file if those parts are worth a read each, or
+/// if there are so few blocks that each is worth a pass over the file. Otherwise one pass sorts the array into blocks,
+/// in a temporary file.
 class FortranRows {
  public:
   /// Holds a few times `budget_bytes`, or a few rows if those are larger.
@@ -31,6 +32,7 @@ class FortranRows {
   uint64_t row_bytes_;
   uint64_t runs_;
   uint64_t block_rows_;
+  uint64_t runs_per_read_ = 1;
   std::optional<InputFile> sorted_;
 
   Buffer block_;

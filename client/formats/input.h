@@ -16,23 +16,36 @@ using Path = std::filesystem::path;
 /// A file to import, or bytes that stand in for one.
 class InputFile {
  public:
+  struct Mark {
+    uint64_t offset = 0;
+    bool decompressed = false;
+  };
+
   /// `on_read` is told the size of every read, and may throw to stop the import.
-  explicit InputFile(const Path& path, std::function<void(uint64_t)> on_read = {});
+  explicit InputFile(Path path, std::function<void(uint64_t)> on_read = {});
   /// `content` must outlive this object.
   InputFile(Path name, Bytes content) : path_(std::move(name)), size_(content.size()), content_(content) {}
 
   const Path& path() const { return path_; }
   uint64_t size() const { return size_; }
   /// Fills `out`. Throws DataLoss if the file ends first.
-  void read_at(uint64_t offset, MutableBytes out);
+  void read_at(uint64_t offset, MutableBytes out) const {
+    read_unreported(offset, out);
+    report(out.size());
+  }
+  /// Its two halves. Any thread may do the first.
+  void read_unreported(uint64_t offset, MutableBytes out) const;
+  void report(uint64_t bytes) const {
+    if (on_read_) on_read_(bytes);
+  }
+  /// All of the file. It lies in `storage`, unless it was in memory already.
+  Bytes read_whole(Buffer& storage) const;
   /// Another file of the same import.
   InputFile open_another(const Path& path) const { return InputFile(path, on_read_); }
 
   /// Says where the part that is about to be read starts: in the file, or else in what it decompresses to.
-  void mark(uint64_t offset, bool decompressed = false) {
-    mark_ = offset;
-    mark_decompressed_ = decompressed;
-  }
+  void mark(uint64_t offset, bool decompressed = false) { mark_ = {offset, decompressed}; }
+  Mark last_mark() const { return mark_; }
   /// Runs `action`, and puts this file's name and its last mark in front of any Error that names no file yet.
   void locate_errors(const std::function<void()>& action) const;
 
@@ -44,8 +57,7 @@ class InputFile {
   /// The start of a real file, which every format looks at.
   Buffer head_;
   std::function<void(uint64_t)> on_read_;
-  uint64_t mark_ = 0;
-  bool mark_decompressed_ = false;
+  Mark mark_;
 };
 
 /// Reads a file, or part of one, from start to end. Memory grows with the largest `take` or `peek`, and only as its
@@ -84,12 +96,16 @@ class Input {
  private:
   size_t held() const { return buffer_.size() - next_; }
   void fill(uint64_t count);
+  void decompress(uint64_t count, uint64_t step);
   void require(uint64_t count);
 
   InputFile& file_;
   uint64_t start_;
   uint64_t size_ = 0;
   std::unique_ptr<Decompressor> decompressor_;
+  /// A decompressor's own input may be read on another thread, so what it has used is reported for it.
+  bool feeds_decompressor_ = false;
+  bool reads_ahead_ = false;
   Buffer buffer_;
   size_t next_ = 0;
   uint64_t dropped_ = 0;

@@ -6,6 +6,7 @@
 #include "client/formats/array_export.h"
 #include "client/formats/array_import.h"
 #include "client/formats/npy_header.h"
+#include "client/formats/pacer.h"
 #include "client/formats/scratch_file.h"
 #include "client/formats/unicode.h"
 #include "client/formats/zip_directory.h"
@@ -124,10 +125,12 @@ void write_npz(const Elements& elements, Output& output) {
     column == largest ? zip.write(piece) : waiting.write_at(starts[column] + offset, piece);
   });
   InputFile waited = waiting.contents();
+  Pacer pacer;
   for (size_t i = 0; i < columns.size(); ++i) {
     if (i == largest) continue;
     start_member(i);
     for (Input in(waited, Compression::none, starts[i], size_of(columns[i])); !in.at_end();) {
+      pacer.check();
       zip.write(in.take(in.peek(limits::MiB).size()));
     }
   }

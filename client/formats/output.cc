@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <vector>
@@ -26,6 +28,13 @@ bool is_folder(const fs::path& path) {
 
 [[noreturn]] void fail_exists(const fs::path& target) {
   fail(Code::already_exists, "{} exists; --force, or force=True in Python, replaces it", quote(target.native()));
+}
+
+bool claims_compression(const fs::path& name) {
+  constexpr auto others = std::to_array<std::string_view>(
+      {".br", ".bz2", ".lz4", ".lzma", ".tbz", ".tbz2", ".txz", ".tzst", ".xz", ".zst", ".zstd"});
+  return compression_for_name(name.native()) != Compression::none ||
+         std::ranges::count(others, lower_case(name.extension().native())) > 0;
 }
 
 /// With each run of digits as one 0.
@@ -134,6 +143,10 @@ Output::~Output() {
 }
 
 OutputFile Output::file(Compression compression) {
+  if (compression == Compression::none && claims_compression(target_)) {
+    fail(Code::invalid_argument, "the ending {} asks for a compression that this format is not written with",
+         quote(target_.extension().native()));
+  }
   check_replaceable();
   return {create(staged_), compression};
 }

@@ -45,7 +45,7 @@ class Output {
 
   const std::filesystem::path& target() const { return target_; }
 
-  /// Makes the output a single file.
+  /// Makes the output a single file. Throws InvalidArgument if it is not compressed, and its name says that it is.
   OutputFile file(Compression compression = Compression::none);
   /// These two make it a folder.
   void make_folder();

@@ -17,12 +17,13 @@ bool natural_less(std::string_view a, std::string_view b);
 std::vector<Path> entries_of(const Path& folder);
 
 struct FoundFile {
-  Path path;
+  /// Not a Path, which takes several times the memory and the time.
+  std::string path;
   uint64_t size = 0;
 };
 
 /// The files that `argument` stands for, in natural order: itself, all below a folder, or those that a glob matches.
-/// Throws NotFound if there are none.
+/// Throws NotFound if there are none, or if braces spell out a name that is missing.
 std::vector<FoundFile> files_at(const Path& argument);
 
 }  // namespace tensorstash::formats

@@ -63,8 +63,8 @@ void encode_tensor_proto(const Element& element, Buffer& out) {
 void read_message(InputFile& file, const std::function<void(Bytes)>& read) {
   file.mark(0);
   tf::check_message_bytes("a file", file.size());
-  Input in(file);
-  const Bytes message = in.take(file.size());
+  Buffer storage;
+  const Bytes message = file.read_whole(storage);
   try {
     read(message);
   } catch (const Error&) {

@@ -1,3 +1,5 @@
+#include <snappy.h>
+
 #include "client/formats/tensorflow.h"
 #include "codec/fail.h"
 #include "codec/limits.h"
@@ -11,6 +13,18 @@ constexpr size_t checksum_bytes = sizeof(uint32_t);
 /// The records of one element: its values, and room for what describes them.
 constexpr uint64_t held_bytes_max = limits::element_bytes + 64 * limits::MiB;
 
+/// The first bytes of any large file pass for a block's size, and gigabytes would be read to find out that they are
+/// not.
+bool starts_snappy_block(Bytes start, uint64_t file_bytes) try {
+  ByteReader in(start);
+  const uint64_t stored_bytes = __builtin_bswap32(in.fixed<uint32_t>());
+  if (stored_bytes > file_bytes) return false;
+  const uint64_t declared_bytes = in.varint(limits::element_bytes, "a snappy block's size");
+  return stored_bytes <= snappy::MaxCompressedLength(declared_bytes);
+} catch (const Error&) {
+  return false;
+}
+
 /// No file says how it is compressed, but a plain one starts with a checksum, and gzip and zlib with a signature.
 Compression compression_of(InputFile& file) {
   const std::string start = first_bytes(file, tf::record_header_bytes);
@@ -21,8 +35,7 @@ Compression compression_of(InputFile& file) {
   const bool small_number = bytes.size() >= sizeof(uint64_t) && load<uint32_t>(&bytes[4]) == 0;
   if (small_number) return Compression::none;
   if ((bytes[0] & 0x8f) == 8 && (bytes[0] << 8 | bytes[1]) % 31 == 0) return Compression::zlib;
-  const bool snappy = bytes.size() > sizeof(uint32_t) && __builtin_bswap32(load<uint32_t>(bytes.data())) <= file.size();
-  return snappy ? Compression::snappy : Compression::none;
+  return starts_snappy_block(bytes, file.size()) ? Compression::snappy : Compression::none;
 }
 
 void check_fits_example(const Element& element, const Flattened& flat) {

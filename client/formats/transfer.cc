@@ -1,12 +1,11 @@
 #include "client/formats/transfer.h"
 
 #include <algorithm>
-#include <chrono>
 #include <numeric>
 
-#include "client/formats/format.h"
+#include "client/formats/file_series.h"
+#include "client/formats/pacer.h"
 #include "client/formats/paths.h"
-#include "client/interrupt.h"
 #include "codec/fail.h"
 #include "codec/limits.h"
 
@@ -15,7 +14,9 @@ namespace {
 
 using formats::Format;
 using formats::InputFile;
+using formats::Pacer;
 using formats::Path;
+using formats::PlannedFile;
 
 /// A smaller file's format is told only when it is read, as opening it twice would cost as much as importing it.
 constexpr uint64_t detected_early_bytes_min = 1 * limits::MiB;
@@ -23,75 +24,43 @@ constexpr uint64_t detected_early_bytes_min = 1 * limits::MiB;
 constexpr uint64_t export_step_bytes = 8 * limits::MiB;
 constexpr uint64_t export_step_elements = 256;
 
-/// Heeds interrupts, though not so often that it would keep taking Python's lock.
-class Pacer {
- public:
-  void check() {
-    const auto now = std::chrono::steady_clock::now();
-    if (now < next_) return;
-    next_ = now + std::chrono::milliseconds(50);
-    check_interrupt();
-  }
-
- private:
-  std::chrono::steady_clock::time_point next_;
-};
-
-struct Job {
-  Path path;
-  /// Null if it is not known yet.
-  const Format* format = nullptr;
-  uint64_t bytes = 0;
-};
-
-bool describes_data(const Path& path) {
-  const std::string name = formats::lower_case(path.filename().native());
+bool describes_data(std::string_view path) {
+  const std::string name = formats::lower_case(path.substr(path.rfind('/') + 1));
   const auto has_ending = [&](std::string_view ending) { return name.ends_with(ending); };
   return name == "readme" || name == "license" || name == "_success" ||
          std::ranges::any_of(std::array{".json", ".md", ".txt", ".idx", ".crc", ".md5", ".sha256"}, has_ending);
 }
 
-Job plan_file(formats::FoundFile found, const Format* format) {
-  if (found.size < detected_early_bytes_min && !found.path.native().ends_with(formats::saved_dataset_marker)) {
-    return {std::move(found.path), format, found.size};
-  }
-  InputFile file(found.path);
-  Job job{std::move(found.path), format != nullptr ? format : &formats::detect_format(file), file.size()};
-  if (job.format->bytes != nullptr) file.locate_errors([&] { job.bytes = job.format->bytes(file); });
-  return job;
+PlannedFile plan_file(formats::FoundFile found, const Format* format, formats::FieldNames fields) {
+  PlannedFile planned{std::move(found.path), format, found.size};
+  if (found.size < detected_early_bytes_min && !planned.path.ends_with(formats::saved_dataset_marker)) return planned;
+  InputFile file(planned.path);
+  if (format == nullptr) planned.format = &formats::detect_format(file);
+  formats::check_takes_fields(*planned.format, fields, planned.path);
+  if (planned.format->bytes != nullptr) file.locate_errors([&] { planned.bytes = planned.format->bytes(file); });
+  return planned;
 }
 
 /// Looks at the large files first, so that a mistake shows at once and not after hours.
-std::vector<Job> plan(const std::vector<Path>& paths, const std::string& format_name, Imported& result) {
+std::vector<PlannedFile> plan(const std::vector<Path>& paths, const ImportOptions& options, Imported& result) {
   if (paths.empty()) fail(Code::invalid_argument, "there are no paths to import");
-  const Format* const format = format_name.empty() ? nullptr : &formats::format_named(format_name);
-  std::vector<Job> jobs;
+  const Format* const format = options.format.empty() ? nullptr : &formats::format_named(options.format);
+  std::vector<PlannedFile> files;
   Pacer pacer;
   for (const Path& argument : paths) {
-    const size_t jobs_before = jobs.size();
+    const size_t files_before = files.size();
     for (formats::FoundFile& found : formats::files_at(argument)) {
       pacer.check();
-      if (found.path.native() != argument.native() && describes_data(found.path)) {
-        result.skipped.push_back(found.path);
+      if (found.path != argument.native() && describes_data(found.path)) {
+        result.skipped.emplace_back(found.path);
       } else {
-        result.bytes += jobs.emplace_back(plan_file(std::move(found), format)).bytes;
+        result.bytes += files.emplace_back(plan_file(std::move(found), format, options.fields)).bytes;
       }
     }
-    if (jobs.size() == jobs_before) fail(Code::not_found, "there are no data files in {}", quote(argument.native()));
+    if (files.size() == files_before) fail(Code::not_found, "there are no data files in {}", quote(argument.native()));
   }
-  result.files = jobs.size();
-  return jobs;
-}
-
-void read_file(InputFile& file, const Format& format, formats::FieldNames fields, const formats::Sink& sink) {
-  if (fields.empty()) return file.locate_errors([&] { format.read(file, sink); });
-  if (format.read_fields == nullptr) {
-    fail(Code::invalid_argument,
-         "--field, or fields= in Python, chooses among the arrays of npz and safetensors files, but the format of {} "
-         "is {}",
-         quote(file.path().native()), format.name);
-  }
-  file.locate_errors([&] { format.read_fields(file, fields, sink); });
+  result.files = files.size();
+  return files;
 }
 
 const Format& export_format(const Path& path, const std::string& name) {
@@ -109,28 +78,22 @@ Imported import_files(const Stash& stash, const std::string& name, const std::ve
     fail(Code::invalid_argument, R"(an import's mode is "create", "replace" or "extend", and it takes no length)");
   }
   Imported result;
-  const std::vector<Job> jobs = plan(paths, options.format, result);
+  const std::vector<PlannedFile> files = plan(paths, options, result);
   WriterOptions writing = options.writer;
   writing.all_or_nothing = true;
   Writer writer = stash.writer(name, writing);
+  Pacer pacer;
   const formats::Sink sink = [&](Bytes schema, std::span<const Tensor> fields) {
+    pacer.check();
     writer.append(schema, fields);
     ++result.elements;
   };
-  Pacer pacer;
   uint64_t done = 0;
-  for (const Job& job : jobs) {
-    // Some bytes are read twice, and some not at all.
-    const uint64_t end = done + job.bytes;
-    InputFile file(job.path, [&](uint64_t bytes) {
-      done = std::min(done + bytes, end);
-      if (options.progress) options.progress(done, result.bytes);
-      pacer.check();
-    });
-    read_file(file, job.format != nullptr ? *job.format : formats::detect_format(file), options.fields, sink);
-    done = end;
-  }
-  if (options.progress) options.progress(done, result.bytes);
+  formats::read_files(files, options.fields, sink, [&](uint64_t bytes) {
+    done += bytes;
+    if (options.progress) options.progress(done, result.bytes);
+    pacer.check();
+  });
   writer.close();
   return result;
 }

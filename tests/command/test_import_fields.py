@@ -29,6 +29,9 @@ def test_arrays_of_different_lengths_are_chosen_by_name(command, stash, tmp_path
     for key in ("x_train", "y_train"):
         assert np.array_equal([element[key] for element in stash.dataset("a")], SPLITS[key])
 
+    test = stash.import_files("test", path, fields=["x_test", "y_test"])
+    assert [element["y_test"] for element in test] == [1, 2]
+
     message = command.error("import", "b", path, "--field", "x")["message"]
     assert all(word in message for word in (name, 'no array "x"', *SPLITS))
 

@@ -116,6 +116,14 @@ def test_fortran_order_in_several_blocks(stash, tmp_path, shape, name):
     assert np.array_equal(np.load(tmp_path / "out.npy"), array)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f4", "f8", "c16", "S3", "S70"])
+@pytest.mark.parametrize("shape", [(70, 13, 11), (3, 2), (129, 1, 64)])
+def test_fortran_order_across_the_edges_of_tiles(stash, tmp_path, dtype, shape):
+    array = random_array(dtype, shape)
+    np.save(tmp_path / "a.npy", np.asfortranarray(array))
+    assert_rows(imported(stash, tmp_path / "a.npy"), array)
+
+
 def test_zip64_and_what_archivers_add(stash, tmp_path, monkeypatch):
     arrays = {"x": random_array("f4", (9, 40)), "y": np.arange(9)}
     monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 10)
