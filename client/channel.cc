@@ -14,6 +14,8 @@ using Clock = std::chrono::steady_clock;
 
 /// A request that keeps killing the daemon must not be sent for ever.
 constexpr int attempts_max = 20;
+/// A daemon that is stopping drops those who have just connected, and its successor may hold the same socket.
+constexpr int greetings_max = 3;
 constexpr Channel::Duration pause_max{50};
 
 }  // namespace
@@ -23,11 +25,13 @@ std::unique_ptr<Connection> Channel::connect(Duration patience) const {
   const std::filesystem::path& folder = endpoint_.address.path;
   // Another client's daemon may be starting or stopping in the folder.
   const Clock::time_point deadline = Clock::now() + (embedded ? restart_time : patience);
+  int greetings = 0;
   for (Duration pause{0};; pause = std::min(2 * pause + Duration(1), pause_max)) {
     try {
       return std::make_unique<Connection>(endpoint_);
-    } catch (const Disconnected&) {
-      if (Clock::now() >= deadline) throw;
+    } catch (const Disconnected& error) {
+      const bool was_dropped = error.when != Disconnected::When::connecting && ++greetings < greetings_max;
+      if (!was_dropped && Clock::now() >= deadline) throw;
     }
     std::this_thread::sleep_for(pause);
     check_interrupt();
@@ -57,11 +61,18 @@ wire::Reply Channel::call(const wire::Request& request, Fd* descriptor, Duration
 }
 
 wire::Reply Channel::call_once(const wire::Request& request) {
-  std::unique_ptr<Connection> connection = take_idle();
-  if (!connection || connection->has_input()) connection = connect();
-  wire::Reply reply;
-  run(std::move(connection), [&](Connection& fresh) { reply = fresh.call(request); });
-  return reply;
+  for (int attempt = 1;; ++attempt) {
+    std::unique_ptr<Connection> connection = take_idle();
+    if (!connection || connection->has_input()) connection = connect();
+    try {
+      wire::Reply reply;
+      run(std::move(connection), [&](Connection& fresh) { reply = fresh.call(request); });
+      return reply;
+    } catch (const Disconnected& error) {
+      close_idle();
+      if (error.when != Disconnected::When::before_request || attempt == attempts_max) throw;
+    }
+  }
 }
 
 void Channel::close_idle() {

@@ -27,7 +27,7 @@ class Channel {
   /// Runs an exchange that is safe to repeat, and does repeat it if the daemon goes away and is back within `patience`.
   void repeatable(const std::function<void(Connection&)>& exchange, Duration patience = {});
   wire::Reply call(const wire::Request& request, Fd* descriptor = nullptr, Duration patience = {});
-  /// For a request that must not reach the daemon twice.
+  /// For a request that the daemon must not act on twice.
   wire::Reply call_once(const wire::Request& request);
 
   void close_idle();

@@ -21,8 +21,7 @@ namespace {
 
 /// How often a wait wakes to see whether it has been interrupted.
 constexpr timeval wait_slice = {0, 50'000};
-/// Room for a whole frame, so that neither side sleeps in the middle of one.
-constexpr int send_buffer_bytes = limits::MiB;
+using When = Disconnected::When;
 constexpr size_t reply_bytes_max = 1024 * limits::MiB;
 
 /// The sockets that a forked child must close.
@@ -109,7 +108,8 @@ void Connection::connect(const Address& address) {
     fail(Code::permission_denied, "the socket of the daemon at {} is not open to this user", address_);
   }
   throw Disconnected(fmt::format("there is no daemon at {} ({}); start tensorstashd there, or use serve(folder)",
-                                 address_, std::generic_category().message(number)));
+                                 address_, std::generic_category().message(number)),
+                     When::connecting);
 }
 
 bool Connection::has_input() const {
@@ -117,9 +117,9 @@ bool Connection::has_input() const {
   return ::poll(&watched, 1, 0) > 0;
 }
 
-void Connection::pause(bool failed) const {
+void Connection::pause(bool failed, When when) const {
   if (failed && errno != EINTR && errno != EAGAIN) {
-    throw Disconnected(fmt::format("the daemon at {} has gone away", address_));
+    throw Disconnected(fmt::format("the daemon at {} has gone away", address_), when);
   }
   check_patience();
 }
@@ -144,7 +144,7 @@ void Connection::send(std::span<const Bytes> pieces) {
     }
     const msghdr message{.msg_iov = gathered.data(), .msg_iovlen = count};
     const ssize_t sent = ::sendmsg(socket_->get(), &message, MSG_NOSIGNAL);
-    if (sent != static_cast<ssize_t>(total)) pause(sent < 0);
+    if (sent != static_cast<ssize_t>(total)) pause(sent < 0, When::before_request);
     skip += static_cast<size_t>(std::max<ssize_t>(sent, 0));
     for (; !pieces.empty() && skip >= pieces.front().size(); pieces = pieces.subspan(1)) skip -= pieces.front().size();
   }
@@ -165,7 +165,7 @@ void Connection::receive(MutableBytes out) {
     const ssize_t got = ::recvmsg(socket_->get(), &message, MSG_CMSG_CLOEXEC);
     if (got == 0) errno = ECONNRESET;
     if (got <= 0) {
-      pause(true);
+      pause(true, When::unknown);
       continue;
     }
     if (const cmsghdr* rights = CMSG_FIRSTHDR(&message); rights != nullptr && rights->cmsg_type == SCM_RIGHTS) {
@@ -195,6 +195,10 @@ wire::Reply Connection::receive_reply(FrameHeader header, Fd* descriptor) {
     if (!reply.has_moved()) break;
     if (on_moved) on_moved(reply.moved());
     check_patience();
+  }
+  // A daemon that is stopping says so in place of reading the next request.
+  if (reply.has_error() && reply.protocol() != 0) {
+    throw Disconnected(fmt::format("the daemon at {} has stopped", address_), When::before_request);
   }
   in_exchange_ = false;
   Fd passed = std::move(passed_);

@@ -12,7 +12,17 @@ namespace tensorstash {
 
 /// The daemon was not there, or went away. Unlike other errors, it is worth another try.
 struct Disconnected : Error {
-  explicit Disconnected(const std::string& message) : Error(Code::unavailable, message) {}
+  enum class When : uint8_t {
+    connecting,
+    /// The daemon has not acted on the last request, and never will.
+    before_request,
+    unknown,
+  };
+
+  explicit Disconnected(const std::string& message, When when = When::unknown)
+      : Error(Code::unavailable, message), when(when) {}
+
+  When when;
 };
 
 /// How to reach one daemon.
@@ -71,7 +81,7 @@ class Connection {
 
   void connect(const Address& address);
   /// Called when a system call returned early: throws unless it is worth calling again.
-  void pause(bool failed) const;
+  void pause(bool failed, Disconnected::When when) const;
 
   const std::string address_;
   std::optional<Socket> socket_;

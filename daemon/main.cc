@@ -1,41 +1,44 @@
-#include <fcntl.h>
-#include <malloc.h>
-#include <spdlog/sinks/rotating_file_sink.h>
-#include <spdlog/sinks/stdout_sinks.h>
-#include <spdlog/spdlog.h>
+#include <fmt/core.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <unistd.h>
+#include <sysexits.h>
 
 #include <CLI/CLI.hpp>
 #include <csignal>
 
-#include "codec/fail.h"
-#include "codec/limits.h"
-#include "daemon/remote/remotes.h"
-#include "daemon/server/server.h"
-#include "daemon/store/store.h"
+#include "daemon/server/daemon.h"
+#include "daemon/server/log.h"
+#include "daemon/store/folder_lock.h"
 
 namespace tensorstash::daemon {
 namespace {
 
+constexpr const char* system_settings = "/etc/tensorstash/tensorstash.toml";
+constexpr int usage_status = 2;
+
 struct Arguments {
-  std::string folder;
-  std::vector<std::string> listen;
+  DaemonOptions daemon;
+  std::string config;
   unsigned idle_exit_seconds = 0;
-  bool detach = false;
-  bool verbose = false;
+  bool check_config = false;
 };
 
-std::vector<Address> addresses_of(const Arguments& arguments, const ServerOptions& options) {
-  std::vector<Address> addresses = {{.kind = Address::Kind::folder, .path = options.folder}};
-  for (const std::string& text : arguments.listen) {
-    Address address = Address::parse(text);
-    const bool is_own_socket = address.kind != Address::Kind::tcp &&
-                               std::filesystem::weakly_canonical(address.socket_path()) == addresses[0].socket_path();
-    if (!is_own_socket) addresses.push_back(std::move(address));
-  }
-  return addresses;
+void describe_options(CLI::App& app, Arguments& arguments) {
+  SettingOptions& settings = arguments.daemon.settings;
+  app.set_version_flag("--version", "tensorstashd " TENSORSTASH_VERSION);
+  app.add_option("--config", arguments.config, "The file of settings; other options win over it")->type_name("FILE");
+  app.add_flag("--check-config", arguments.check_config, "Check the settings, and exit without changing anything");
+  app.add_option("--data", settings.data, "The folder to store in; made if it is missing")->type_name("DIR");
+  app.add_option("--listen", settings.listen,
+                 "unix:PATH, tls://HOST:PORT or tcp://127.0.0.1:PORT, besides DIR/socket; may be repeated")
+      ->type_name("ADDRESS");
+  app.add_option("--http", settings.http, "Serve metrics, a health check and a status page")->type_name("HOST:PORT");
+  app.add_option("--remote", settings.remote, "s3://BUCKET/PREFIX or file:///PATH, to push to and pull from")
+      ->type_name("URL");
+  app.add_option("--idle-exit", arguments.idle_exit_seconds, "Stop after this long with no client")
+      ->type_name("SECONDS");
+  app.add_flag("--detach", arguments.daemon.detach, "Go to the background once ready, and log to DIR/daemon.log");
+  app.add_flag("--verbose", settings.verbose, "Also log refusals and sealed datasets");
 }
 
 void prepare_process() {
@@ -47,75 +50,48 @@ void prepare_process() {
   ::getrlimit(RLIMIT_NOFILE, &files);
   files.rlim_cur = files.rlim_max;
   ::setrlimit(RLIMIT_NOFILE, &files);
-  // Fixed, so that frame buffers go back to the system after a burst of clients.
-  ::mallopt(M_MMAP_THRESHOLD, 512 * limits::KiB);
-  ::mallopt(M_TRIM_THRESHOLD, 4 * limits::MiB);
-}
-
-void detach(const Path& folder) {
-  if (::daemon(0, 0) != 0) fail_errno("detach");
-  try {
-    spdlog::default_logger()->sinks() = {
-        std::make_shared<spdlog::sinks::rotating_file_sink_mt>(folder / "daemon.log", limits::MiB, 1)};
-  } catch (const spdlog::spdlog_ex&) {
-    // On a full disk, serving without a log beats not serving.
-  }
-}
-
-void run(const Arguments& arguments) {
-  prepare_process();
-  ServerOptions options{.folder = std::filesystem::weakly_canonical(std::filesystem::absolute(arguments.folder))};
-  if (!options.folder.has_filename()) options.folder = options.folder.parent_path();
-  if (arguments.idle_exit_seconds > 0) options.idle_exit = std::chrono::seconds(arguments.idle_exit_seconds);
-  const std::vector<Address> addresses = addresses_of(arguments, options);
-
-  Disk disk;
-  const FolderLock lock(disk, options.folder);
-  Store store(disk, options.folder);
-  std::list<Listener> listeners(addresses.begin(), addresses.end());
-  if (arguments.detach) detach(options.folder);
-  spdlog::info("tensorstashd {} is serving {}", TENSORSTASH_VERSION, quote(options.folder.native()));
-  Tokens tokens(disk, options.folder);
-  Remotes remotes(disk, store, options.folder, {});
-  Monitor monitor(store, options.folder, {});
-  const auto certificate = []() -> std::string { fail(Code::not_found, "this daemon has no certificate"); };
-  serve({store, tokens, monitor, remotes, certificate}, lock, listeners, options);
-  spdlog::info("stopped");
 }
 
 int parse_and_run(int argc, char** argv) {
   Arguments arguments;
+  SettingOptions& settings = arguments.daemon.settings;
   CLI::App app("Stores tensors that clients stream to it, compressed, and serves them back verified.", "tensorstashd");
-  app.set_version_flag("--version", "tensorstashd " TENSORSTASH_VERSION);
-  app.add_option("--data", arguments.folder, "The folder to store in; made if it is missing")
-      ->type_name("DIR")
-      ->required();
-  app.add_option("--listen", arguments.listen, "unix:PATH or tcp://127.0.0.1:PORT, besides DIR/socket; may be repeated")
-      ->type_name("ADDRESS");
-  app.add_option("--idle-exit", arguments.idle_exit_seconds, "Stop after this long with no client")
-      ->type_name("SECONDS");
-  app.add_flag("--detach", arguments.detach, "Go to the background once ready, and log to DIR/daemon.log");
-  app.add_flag("--verbose", arguments.verbose, "Also log refusals and sealed datasets");
+  describe_options(app, arguments);
   try {
     app.parse(argc, argv);
+    if (settings.data.empty() && arguments.config.empty()) {
+      if (!arguments.check_config) throw CLI::RequiredError("--data or --config");
+      arguments.config = system_settings;
+    }
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
+    return app.exit(error) == 0 ? 0 : usage_status;
   }
-  spdlog::default_logger()->sinks() = {std::make_shared<spdlog::sinks::stderr_sink_mt>()};
-  spdlog::set_level(arguments.verbose ? spdlog::level::debug : spdlog::level::info);
-  spdlog::flush_on(spdlog::level::debug);
-  run(arguments);
+  std::error_code deleted;
+  settings.working_folder = std::filesystem::current_path(deleted);
+  if (!arguments.config.empty()) settings.config = settings.working_folder / arguments.config;
+  if (arguments.idle_exit_seconds > 0) arguments.daemon.idle_exit = std::chrono::seconds(arguments.idle_exit_seconds);
+
+  prepare_process();
+  start_logging();
+  if (arguments.check_config) {
+    check_settings(settings);
+    fmt::print("{} is valid\n", settings.config.empty() ? "The command line" : quote(settings.config.native()));
+  } else {
+    run_daemon(arguments.daemon);
+  }
   return 0;
 }
 
 int report(Code code, const char* message, int status) {
-  std::fprintf(stderr, "tensorstashd: %s: %s\n", name_of(code).data(), message);
+  print_last_words(fmt::format("tensorstashd: {}: {}", name_of(code), message));
   return status;
 }
 
 int run_and_report(int argc, char** argv) {
   try {
     return parse_and_run(argc, argv);
+  } catch (const BadSettings& error) {
+    return report(error.code(), error.what(), EX_CONFIG);
   } catch (const FolderBusy& error) {
     return report(error.code(), error.what(), folder_busy_status);
   } catch (const Error& error) {

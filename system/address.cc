@@ -1,10 +1,13 @@
 #include "system/address.h"
 
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/un.h>
 
+#include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstring>
 #include <memory>
@@ -18,17 +21,6 @@ bool consume(std::string_view& text, std::string_view prefix) {
   const bool found = text.starts_with(prefix);
   if (found) text.remove_prefix(prefix.size());
   return found;
-}
-
-bool parse_host_and_port(std::string_view text, Address& address) {
-  const size_t colon = text.rfind(':');
-  if (colon == std::string_view::npos) return false;
-  std::string_view host = text.substr(0, colon);
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  address.host = host;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data() + colon + 1, end, address.port);
-  return !host.empty() && error == std::errc() && stop == end;
 }
 
 SocketAddress resolve_unix(const std::filesystem::path& path) {
@@ -53,32 +45,76 @@ bool SocketAddress::is_loopback() const {
   return family() == AF_INET6 && IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6&>(storage).sin6_addr);
 }
 
+Address SocketAddress::named() const {
+  std::array<char, NI_MAXHOST> host{};
+  std::array<char, NI_MAXSERV> port{};
+  ::getnameinfo(get(), size, host.data(), host.size(), port.data(), port.size(), NI_NUMERICHOST | NI_NUMERICSERV);
+  std::string_view number = host.data();
+  // An IPv4 client of an IPv6 socket.
+  if (number.find('.') != std::string_view::npos) consume(number, "::ffff:");
+  Address address{.kind = Address::Kind::tcp, .host = std::string(number)};
+  std::from_chars(port.data(), port.data() + port.size(), address.port);
+  return address;
+}
+
+bool is_ip_address(const std::string& text) {
+  in6_addr bytes{};
+  return is_printable(text) &&
+         (::inet_pton(AF_INET, text.c_str(), &bytes) == 1 || ::inet_pton(AF_INET6, text.c_str(), &bytes) == 1);
+}
+
+bool is_host_name(std::string_view text) {
+  constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.";
+  consume(text, "*.");
+  return !text.empty() && text.size() <= 253 && text.find_first_not_of(letters) == std::string_view::npos &&
+         !text.starts_with('.') && !text.ends_with('.') && text.find("..") == std::string_view::npos;
+}
+
+std::optional<Address> Address::parse_host_and_port(std::string_view text) {
+  const size_t colon = text.rfind(':');
+  if (colon == std::string_view::npos || !is_printable(text)) return std::nullopt;
+  std::string_view host = text.substr(0, colon);
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  Address address{.kind = Kind::tcp, .host = std::string(host)};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data() + colon + 1, end, address.port);
+  const bool is_host = !host.empty() && host.find_first_of("/ ") == std::string_view::npos;
+  return is_host && error == std::errc() && stop == end ? std::optional(address) : std::nullopt;
+}
+
 Address Address::parse(std::string_view text) {
-  Address address;
   std::string_view rest = text;
-  const bool has_no_nul = text.find('\0') == std::string_view::npos;
-  if (consume(rest, "tcp://")) {
-    address.kind = Kind::tcp;
-    if (has_no_nul && parse_host_and_port(rest, address)) return address;
-  } else if (consume(rest, "tls://")) {
-    fail(Code::unimplemented, "this release has no TLS, so it cannot use {}", quote(text));
+  if (const bool tls = consume(rest, "tls://"); tls || consume(rest, "tcp://")) {
+    if (tls) fail(Code::unimplemented, "this release has no TLS, so it cannot use {}", quote(text));
+    if (rest.ends_with('/')) rest.remove_suffix(1);
+    if (std::optional<Address> address = parse_host_and_port(rest)) {
+      address->tls = tls;
+      return *address;
+    }
   } else if (const bool folder = consume(rest, "folder:"); folder || consume(rest, "unix:")) {
-    address.kind = folder ? Kind::folder : Kind::unix_socket;
-    if (has_no_nul && !rest.empty()) {
-      address.path = std::filesystem::absolute(rest);
-      return address;
+    if (!rest.empty() && rest.find('\0') == std::string_view::npos) {
+      return {.kind = folder ? Kind::folder : Kind::unix_socket, .path = std::filesystem::absolute(rest)};
     }
   }
-  fail(Code::invalid_argument, "{} is not an address: write unix:PATH, tcp://HOST:PORT or folder:PATH", quote(text));
+  fail(Code::invalid_argument, "{} is not an address: write unix:PATH, tls://HOST:PORT, tcp://HOST:PORT or folder:PATH",
+       quote(text));
 }
 
 std::string Address::text() const {
   if (kind != Kind::tcp) return (kind == Kind::folder ? "folder:" : "unix:") + path.native();
-  return host.find(':') == std::string::npos ? fmt::format("tcp://{}:{}", host, port)
-                                             : fmt::format("tcp://[{}]:{}", host, port);
+  return fmt::format("{}://{}:{}", tls ? "tls" : "tcp", host.find(':') == std::string::npos ? host : '[' + host + ']',
+                     port);
 }
 
 std::vector<SocketAddress> Address::resolve() const {
+  std::vector<SocketAddress> addresses = resolve_anywhere();
+  if (kind == Kind::tcp && !tls && !std::ranges::all_of(addresses, &SocketAddress::is_loopback)) {
+    fail(Code::permission_denied, "{} is not a loopback address, and tcp:// is not encrypted; use tls://", quote(host));
+  }
+  return addresses;
+}
+
+std::vector<SocketAddress> Address::resolve_anywhere() const {
   std::vector<SocketAddress> addresses;
   if (kind != Kind::tcp) {
     addresses.push_back(resolve_unix(socket_path()));
@@ -94,10 +130,6 @@ std::vector<SocketAddress> Address::resolve() const {
     SocketAddress& address = addresses.emplace_back();
     std::memcpy(&address.storage, found->ai_addr, found->ai_addrlen);
     address.size = found->ai_addrlen;
-    if (!address.is_loopback()) {
-      fail(Code::permission_denied, "{} is not a loopback address, and TCP is not encrypted; use 127.0.0.1",
-           quote(host));
-    }
   }
   return addresses;
 }

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -21,6 +22,15 @@ inline bool holds_store(const std::filesystem::path& folder) {
 /// The status with which tensorstashd exits when another on this host has the folder.
 constexpr int folder_busy_status = 75;
 
+/// For a Unix socket: room for a whole frame, so that neither side sleeps in the middle of one.
+constexpr int send_buffer_bytes = 1 << 20;
+
+bool is_ip_address(const std::string& text);
+/// Whether a certificate can name it. It may start with "*.".
+bool is_host_name(std::string_view text);
+
+struct Address;
+
 /// What `bind` and `connect` take.
 struct SocketAddress {
   sockaddr_storage storage{};
@@ -31,6 +41,8 @@ struct SocketAddress {
   const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&storage); }
   int family() const { return storage.ss_family; }
   bool is_loopback() const;
+  /// For TCP: its port, and its host as a number.
+  Address named() const;
 };
 
 /// Where a daemon is.
@@ -42,13 +54,17 @@ struct Address {
   std::filesystem::path path;
   std::string host;
   uint16_t port = 0;
+  /// For TCP.
+  bool tls = false;
 
-  /// Takes "unix:PATH", "tcp://HOST:PORT" or "folder:PATH". Throws InvalidArgument.
+  /// Takes "unix:PATH", "tls://HOST:PORT", "tcp://HOST:PORT" or "folder:PATH". Throws InvalidArgument.
   static Address parse(std::string_view text);
+  static std::optional<Address> parse_host_and_port(std::string_view text);
   std::string text() const;
   std::filesystem::path socket_path() const { return kind == Kind::folder ? path / folder_socket_name : path; }
-  /// Throws PermissionDenied for TCP beyond this host, where the token and the data would travel in the clear.
+  /// Throws PermissionDenied for plain TCP beyond this host, where the token and the data would travel in the clear.
   std::vector<SocketAddress> resolve() const;
+  std::vector<SocketAddress> resolve_anywhere() const;
 };
 
 }  // namespace tensorstash

@@ -38,6 +38,7 @@ void Workers::work() {
     lock.unlock();
     task();
     task = nullptr;
+    ++finished_;
     lock.lock();
   }
   --threads_;

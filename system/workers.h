@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -17,6 +18,8 @@ class Workers {
 
   unsigned size() const { return size_; }
   void post(std::function<void()> task);
+  /// How many tasks have run to their end.
+  uint64_t finished() const { return finished_; }
 
  private:
   void work();
@@ -29,6 +32,7 @@ class Workers {
   unsigned threads_ = 0;
   unsigned idle_ = 0;
   bool stopping_ = false;
+  std::atomic<uint64_t> finished_ = 0;
 };
 
 }  // namespace tensorstash

@@ -8,13 +8,11 @@
 #include <boost/asio/read.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
-#include "codec/limits.h"
+#include "system/address.h"
 
 namespace tensorstash::daemon {
 namespace {
 
-/// Room for a whole frame, so that neither side sleeps in the middle of one.
-constexpr int send_buffer_bytes = limits::MiB;
 constexpr std::chrono::seconds silence_max{1};
 constexpr std::chrono::seconds transfer_time_max{10};
 
@@ -107,6 +105,8 @@ size_t FrameSocket::write_some(std::span<const Bytes> pieces) const {
   const msghdr message{.msg_iov = gathered.data(), .msg_iovlen = gathered.size()};
   return static_cast<size_t>(std::max<ssize_t>(::sendmsg(handle_, &message, MSG_NOSIGNAL | MSG_DONTWAIT), 0));
 }
+
+void FrameSocket::cancel() { socket_.cancel(); }
 
 void FrameSocket::shut_down() const { ::shutdown(handle_, SHUT_RDWR); }
 

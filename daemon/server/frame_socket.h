@@ -35,6 +35,8 @@ class FrameSocket {
   Task<> write(Bytes frames, Fd descriptor = {});
   /// Ignores all input until the peer hangs up, so that a last reply reaches a peer who is still sending.
   Task<> discard_input();
+  /// Makes a read that is waiting throw.
+  void cancel();
 
   // From any thread:
 

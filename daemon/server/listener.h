@@ -1,26 +1,37 @@
 #pragma once
 
-#include "system/address.h"
+#include <list>
+
+#include "daemon/config/settings.h"
 
 namespace tensorstash::daemon {
 
-/// A listening socket. A Unix socket's file goes away with it.
+/// A listening socket. The file of a Unix socket that it made goes away with it.
 class Listener {
  public:
   /// Replaces a Unix socket that a dead daemon left behind, but nothing else.
-  explicit Listener(Address address);
+  explicit Listener(const Address& address);
+  /// Takes one that the service manager holds too. If that is TCP, it is served with TLS.
+  explicit Listener(Fd inherited);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();
 
-  int family() const { return family_; }
+  int family() const { return local_.family(); }
+  bool is_tls() const { return tls_; }
+  bool listens_at(const Address& address) const;
   /// Hands the socket over.
   Fd take_socket() { return std::move(socket_); }
 
  private:
-  Address address_;
-  int family_ = 0;
   Fd socket_;
+  SocketAddress local_;
+  bool tls_ = false;
+  std::filesystem::path file_;
+  bool owns_file_ = false;
 };
+
+/// The inherited sockets, and those of the settings and the data folder that are not among them.
+std::list<Listener> open_listeners(const Settings& settings, std::vector<Fd> inherited);
 
 }  // namespace tensorstash::daemon

@@ -10,9 +10,12 @@
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/strand.hpp>
 #include <boost/asio/use_awaitable.hpp>
+#include <csignal>
 #include <thread>
 
+#include "daemon/server/pulse.h"
 #include "daemon/server/session.h"
+#include "daemon/server/systemd.h"
 #include "system/process.h"
 
 namespace tensorstash::daemon {
@@ -28,6 +31,16 @@ constexpr auto tick = 1s;
 constexpr auto hurried_tick = 100ms;
 constexpr auto loitering_max = 10s;
 constexpr auto accept_retry = 50ms;
+/// How long a stop waits for the answers to requests that are under way, and how often it looks.
+constexpr auto stop_grace = 3s;
+constexpr auto stop_poll = 2ms;
+
+void mask_reloads(int how) {
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  ::sigaddset(&signals, SIGHUP);
+  ::pthread_sigmask(how, &signals, nullptr);
+}
 
 void log_failure(const std::exception_ptr& failure) {
   if (failure) spdlog::error("{}", error_reply(failure).error().message());
@@ -37,7 +50,7 @@ void log_failure(const std::exception_ptr& failure) {
 class Server {
  public:
   Server(const Services& services, const FolderLock& lock, const ServerOptions& options, unsigned cores)
-      : lock_(lock), idle_exit_(options.idle_exit), context_(services, cores) {}
+      : lock_(lock), options_(options), context_(services, cores) {}
 
   void run(std::list<Listener>& listeners, unsigned threads) {
     for (Listener& listener : listeners) {
@@ -45,13 +58,15 @@ class Server {
                               listener.take_socket().release());
       asio::co_spawn(strand_, accept(acceptors_.back()), log_failure);
     }
-    signals_.async_wait([this](boost::system::error_code error, int /*signal*/) {
-      if (!error) stop();
-    });
+    asio::co_spawn(strand_, take_signals(), log_failure);
     asio::co_spawn(strand_, keep_house(), log_failure);
+    asio::co_spawn(strand_, take_pulses(), log_failure);
+    systemd::notify_ready(options_.status);
     std::vector<std::jthread> others;
     for (unsigned i = 1; i < threads; ++i) others.emplace_back([this] { io_.run(); });
+    mask_reloads(SIG_UNBLOCK);
     io_.run();
+    mask_reloads(SIG_BLOCK);
   }
 
  private:
@@ -83,6 +98,42 @@ class Server {
     spdlog::warn("cannot serve a connection: {}", error.what());
   }
 
+  Task<> take_signals() {
+    while (!stopping_) {
+      boost::system::error_code cancelled;
+      const int signal = co_await signals_.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+      if (cancelled || signal != SIGHUP) {
+        stop();
+      } else if (!stopping_) {
+        chores_.post([this] { reload(); });
+      }
+    }
+  }
+
+  void reload() {
+    systemd::notify_reloading();
+    const std::string note = options_.reload();
+    if (!stopping_) systemd::notify_ready(note.empty() ? options_.status : options_.status + "; " + note);
+  }
+
+  /// That this runs shows that the event loop is alive. The remote's pool waits for others, so it does not count.
+  Task<> take_pulses() {
+    const std::optional<Clock::duration> watchdog = systemd::watchdog_time();
+    bool compute_alive = false;
+    bool disk_alive = false;
+    while (!stopping_) {
+      compute_alive = compute_pulse_.check() || compute_alive;
+      disk_alive = disk_pulse_.check() || disk_alive;
+      if (watchdog && compute_alive && disk_alive) {
+        systemd::notify_alive();
+        compute_alive = disk_alive = false;
+      }
+      boost::system::error_code cancelled;
+      pulse_timer_.expires_after(watchdog ? std::min<Clock::duration>(*watchdog / 4, tick) : tick);
+      co_await pulse_timer_.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
+    }
+  }
+
   Task<> keep_house() {
     for (Clock::time_point next_tick = Clock::now() + tick; !stopping_;) {
       boost::system::error_code cancelled;
@@ -100,7 +151,7 @@ class Server {
         });
       }
       if (context_.connections > 0 || retired_versions_ > 0) last_busy_ = Clock::now();
-      if (idle_exit_ && Clock::now() - last_busy_ >= *idle_exit_) stop();
+      if (options_.idle_exit && Clock::now() - last_busy_ >= *options_.idle_exit) stop();
     }
   }
 
@@ -118,32 +169,52 @@ class Server {
   }
 
   void stop() {
-    if (std::exchange(stopping_, true)) return;
+    if (stopping_.exchange(true)) return;
+    systemd::notify_stopping();
     for (Acceptor& acceptor : acceptors_) acceptor.close();
     signals_.cancel();
     timer_.cancel();
+    pulse_timer_.cancel();
+    asio::co_spawn(strand_, end_sessions(), log_failure);
+  }
+
+  Task<> end_sessions() {
+    for (const auto& weak : sessions_) {
+      if (const auto session = weak.lock()) session->stop();
+    }
+    asio::steady_timer pause(strand_);
+    for (const Clock::time_point due = Clock::now() + stop_grace; context_.connections > 0 && Clock::now() < due;) {
+      pause.expires_after(stop_poll);
+      co_await pause.async_wait(asio::use_awaitable);
+    }
     for (const auto& weak : sessions_) {
       if (const auto session = weak.lock()) session->socket().shut_down();
     }
   }
 
   const FolderLock& lock_;
-  const std::optional<std::chrono::seconds> idle_exit_;
+  const ServerOptions& options_;
   asio::io_context io_;
   asio::strand<asio::io_context::executor_type> strand_ = asio::make_strand(io_);
-  asio::signal_set signals_{strand_, SIGTERM, SIGINT};
+  asio::signal_set signals_{strand_, SIGTERM, SIGINT, SIGHUP};
   asio::steady_timer timer_{strand_};
+  asio::steady_timer pulse_timer_{strand_};
   std::list<Acceptor> acceptors_;
   std::vector<std::weak_ptr<Session>> sessions_;
   Clock::time_point last_busy_ = Clock::now();
-  bool stopping_ = false;
+  std::atomic<bool> stopping_ = false;
   std::atomic<bool> tidying_ = false;
   std::atomic<size_t> retired_versions_ = 0;
-  /// Last, so that its pools finish before anything that their tasks use is destroyed.
+  /// Late, so that its pools finish before anything that their tasks use is destroyed.
   Context context_;
+  Pulse compute_pulse_{context_.compute};
+  Pulse disk_pulse_{context_.disk};
+  Workers chores_{1};
 };
 
 }  // namespace
+
+void hold_reloads() { mask_reloads(SIG_BLOCK); }
 
 void serve(const Services& services, const FolderLock& lock, std::list<Listener>& listeners,
            const ServerOptions& options) {

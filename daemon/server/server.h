@@ -12,10 +12,16 @@
 namespace tensorstash::daemon {
 
 struct ServerOptions {
-  Path folder;
+  /// For the service manager.
+  std::string status;
   /// Stop after this long with no client and no lease on a deleted version.
   std::optional<std::chrono::seconds> idle_exit;
+  /// Runs at each SIGHUP, on a thread of its own, and must not throw. Returns what to add to the status.
+  std::function<std::string()> reload;
 };
+
+/// Keeps SIGHUP waiting until `serve` is ready for it. Call it before any thread starts.
+void hold_reloads();
 
 /// Serves until SIGTERM, SIGINT or the idle time. Returns once all that was received is durable.
 void serve(const Services& services, const FolderLock& lock, std::list<Listener>& listeners,

@@ -46,13 +46,14 @@ Task<> Session::run() {
     spdlog::debug("refused a client: {}", error.what());
     refusal = std::current_exception();
   }
+  phase_ = Phase::other;
   try {
     co_await drop_writer();
   } catch (const std::exception& error) {
     spdlog::debug("could not keep an abandoned writer's elements: {}", error.what());
   }
   share_.release();
-  if (!refusal) co_return;
+  if (!refusal || stopping_) co_return;
   try {
     unwelcome_since_ = std::chrono::steady_clock::now();
     wire::Reply reply = requests_ ? requests_->refuse(refusal) : error_reply(refusal);
@@ -65,7 +66,7 @@ Task<> Session::run() {
 
 Task<> Session::converse() {
   const bool has_room = context_.connections <= limits::connections;
-  FrameHeader header = co_await socket_.read_header(hello_bytes_max);
+  const FrameHeader header = co_await socket_.read_header(hello_bytes_max);
   wire::Request request = co_await read_request(header);
   co_await run_on(context_.disk, [&] { requests_.emplace(context_.services, socket_.peer(), request, line()); });
   wire::Reply welcome;
@@ -75,8 +76,15 @@ Task<> Session::converse() {
   co_await send(std::move(welcome));
 
   while (true) {
-    header = co_await socket_.read_header(limits::frame_bytes);
-    request = co_await read_request(header);
+    const std::optional<FrameHeader> next = co_await next_header();
+    if (!next) {
+      // With `protocol` set, an error means that no request has been taken since the last reply.
+      wire::Reply farewell = error_reply(std::make_exception_ptr(Error(Code::unavailable, "the daemon is stopping")));
+      farewell.set_protocol(protocol_version);
+      co_return co_await send(std::move(farewell));
+    }
+    request = co_await read_request(*next);
+    if (request.has_open_writer() || request.has_read()) phase_ = Phase::other;
     if (request.has_open_writer()) break;
     if (request.has_report()) {
       requests_->report(request.report());
@@ -88,6 +96,26 @@ Task<> Session::converse() {
   }
   share_.release();
   co_await serve_writer(request);
+}
+
+Task<std::optional<FrameHeader>> Session::next_header() {
+  std::optional<FrameHeader> header;
+  phase_ = Phase::between_requests;
+  try {
+    if (!stopping_) header = co_await socket_.read_header(limits::frame_bytes);
+  } catch (const boost::system::system_error&) {
+    if (!stopping_) throw;
+  }
+  phase_ = Phase::answering;
+  co_return stopping_ ? std::nullopt : header;
+}
+
+void Session::stop() {
+  asio::post(socket_.executor(), [self = shared_from_this()] {
+    self->stopping_ = true;
+    if (self->phase_ == Phase::between_requests) self->socket_.cancel();
+    if (self->phase_ == Phase::other) self->socket_.shut_down();
+  });
 }
 
 Task<wire::Request> Session::read_request(FrameHeader header) {

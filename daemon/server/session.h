@@ -27,9 +27,16 @@ class Session : public std::enable_shared_from_this<Session> {
 
   /// Serves until the connection ends, and leaves an open writer's version filling. Never throws.
   Task<> run();
+  /// Ends the connection, but first answers a request that may have changed something. From any thread.
+  void stop();
 
  private:
+  /// What a stop finds it doing.
+  enum class Phase : uint8_t { between_requests, answering, other };
+
   Task<> converse();
+  /// Gives nothing if the daemon is stopping.
+  Task<std::optional<FrameHeader>> next_header();
   Task<wire::Request> read_request(FrameHeader header);
   Task<> read_elements(FrameHeader header);
   Task<> answer(const wire::Request& request);
@@ -53,6 +60,8 @@ class Session : public std::enable_shared_from_this<Session> {
   asio::steady_timer alarm_;
   std::atomic<std::chrono::steady_clock::time_point> unwelcome_since_ = std::chrono::steady_clock::now();
   FrameBudget::Share share_;
+  Phase phase_ = Phase::other;
+  bool stopping_ = false;
   /// Set once the client has been let in.
   std::optional<Requests> requests_;
   std::shared_ptr<Ingest> ingest_;

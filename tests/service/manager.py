@@ -1,0 +1,142 @@
+"""The service manager's side of systemd's protocol, which shows each message that the daemon sends."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import subprocess
+import time
+
+import numpy as np
+
+import tensorstash as ts
+from daemons import PATIENCE_SECONDS, PROGRAM
+
+_NOISE = np.random.default_rng(0).integers(0, 256, 4 << 20, dtype=np.uint8)
+
+
+def element(key, size=3000):
+    return {"key": key, "data": _NOISE[key * 7919 % (1 << 20) :][:size]}
+
+
+def write(stash, name, keys, size=3000, **options):
+    with stash.writer(name, **options) as writer:
+        for key in keys:
+            writer.append(element(key, size))
+
+
+def keys_in(dataset):
+    """Reads it all, and checks each element's bytes against its key."""
+    found = list(dataset)
+    assert all(np.array_equal(each["data"], element(each["key"], len(each["data"]))["data"]) for each in found)
+    return [each["key"] for each in found]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def run_daemon(*arguments, **options):
+    return subprocess.run([PROGRAM, *arguments], capture_output=True, text=True, timeout=PATIENCE_SECONDS, **options)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Service(contextlib.ExitStack):
+    """A daemon with a file of settings, whose standard error it takes for the journal."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder, self.data, self.config = folder, folder / "data", folder / "tensorstash.toml"
+        self.address = f"unix:{self.data}/socket"
+        self.sockets, self.process = [], None
+        self.notices = self.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+        self.notices.bind(str(folder / "notify"))
+        self._journal = self.enter_context((folder / "journal").open("ab"))
+        self.callback(self._kill)
+        self.configure("")
+
+    def configure(self, text):
+        self.config.write_text(f'data = "data"\n{text}')
+
+    def hold_unix_socket(self, path):
+        held = self.enter_context(socket.socket(socket.AF_UNIX))
+        held.bind(str(path))
+        held.listen(128)
+        self.sockets.append(held)
+        return f"unix:{path}"
+
+    def hold_tcp_socket(self):
+        self.sockets.append(self.enter_context(socket.create_server(("127.0.0.1", 0))))
+        return self.sockets[-1].getsockname()[1]
+
+    def spawn(self, *arguments, prefix=(), **variables):
+        journal = os.fstat(self._journal.fileno())
+        variables |= {
+            "NOTIFY_SOCKET": str(self.folder / "notify"),
+            "JOURNAL_STREAM": f"{journal.st_dev}:{journal.st_ino}",
+        }
+        # Out of the way of the numbers that they are to get.
+        passed = [fcntl.fcntl(held, fcntl.F_DUPFD_CLOEXEC, 100) for held in self.sockets]
+        moves = " ".join(f"{3 + place}<&{number}-" for place, number in enumerate(passed))
+        script = f'{f"LISTEN_PID=$$ LISTEN_FDS={len(passed)}" if passed else ""} exec "$@" {moves}'
+        command = [*prefix, "bash", "-c", script, "-", PROGRAM, "--config", self.config, *arguments]
+        self.process = subprocess.Popen(command, env=os.environ | variables, pass_fds=passed, stderr=self._journal)
+        for number in passed:
+            os.close(number)
+
+    def start(self, *arguments, **options):
+        self.spawn(*arguments, **options)
+        return self.expect("READY")
+
+    def notice(self, seconds):
+        """The next message, or None."""
+        self.notices.settimeout(seconds)
+        try:
+            return dict(line.split("=", 1) for line in self.notices.recv(4096).decode().splitlines())
+        except (TimeoutError, BlockingIOError):
+            return None
+
+    def expect(self, state):
+        """Waits for a message, passing over the watchdog's alone."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            has_ended = self.process.poll() is not None
+            notice = self.notice(0.05)
+            assert notice or not has_ended, self.journal()
+            if notice and (state == "WATCHDOG" or "WATCHDOG" not in notice):
+                assert notice.get(state) == "1", notice
+                return notice
+        raise TimeoutError(state)
+
+    def reload(self):
+        """Returns the new status."""
+        self.process.send_signal(signal.SIGHUP)
+        self.expect("RELOADING")
+        return self.expect("READY")["STATUS"]
+
+    def stop(self):
+        self.process.terminate()
+        self.await_stop()
+
+    def await_stop(self):
+        self.expect("STOPPING")
+        assert self.process.wait(PATIENCE_SECONDS) == 0
+
+    def connect(self, **options):
+        return ts.connect(self.address, **options)
+
+    def journal(self):
+        return (self.folder / "journal").read_text()
+
+    def _kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
