@@ -5,7 +5,7 @@
 
 #include "client/core_share.h"
 #include "client/read_jobs.h"
-#include "codec/fail.h"
+#include "codec/error.h"
 #include "codec/limits.h"
 #include "system/process.h"
 
@@ -21,20 +21,6 @@ constexpr uint64_t ahead_bytes = 2 * limits::MiB;
 constexpr auto worth_a_thread = 8us;
 
 }  // namespace
-
-Epoch::Epoch(const LoaderOptions& options, uint64_t length, uint64_t number, uint64_t position)
-    : number_(number), schedule_(position, length, options.batch_size, options.rank, options.world_size, options.last) {
-  if (position > length) {
-    fail(Code::invalid_argument, "position {} is past the end of an epoch of {} elements", position, length);
-  }
-  if (options.shuffle) permutation_.emplace(length, options.seed, number);
-}
-
-void Epoch::indices_of(uint64_t step, std::vector<uint64_t>& out) const {
-  const auto [first, end] = schedule_.share(step);
-  out.resize(end - first);
-  for (uint64_t i = first; i < end; ++i) out[i - first] = permutation_ ? (*permutation_)[i] : i;
-}
 
 struct Loader::State {
   State(View view, LoaderOptions options)
@@ -54,10 +40,17 @@ struct Loader::State {
 
   void read_ahead(uint64_t first_step) {
     std::deque<std::shared_ptr<BatchJob>>& jobs = ahead.get();
-    for (const size_t most = depth(); jobs.size() < most && first_step + jobs.size() < epoch.schedule().steps();) {
-      const Wanted wanted(view, indices_of(first_step + jobs.size()), epoch.number());
-      jobs.push_back(std::make_shared<BatchJob>(wanted, layout));
-      Crew::get().post(jobs.back(), this);
+    try {
+      for (const size_t most = depth(); jobs.size() < most && first_step + jobs.size() < epoch.schedule().steps();) {
+        const Wanted wanted(view, indices_of(first_step + jobs.size()), epoch.number());
+        jobs.push_back(std::make_shared<BatchJob>(wanted, layout));
+        Crew::get().post(jobs.back(), this);
+      }
+    } catch (const Error&) {
+      return;  // It is for the step that needs those indices to fail.
+    } catch (const std::exception&) {
+      drop_ahead();
+      throw;
     }
   }
 
@@ -100,7 +93,7 @@ struct Loader::State {
   const LoaderOptions options;
   const std::shared_ptr<const BatchLayout> layout;
 
-  Epoch epoch{options, view.size(), 0, 0};
+  Epoch epoch{options, view, view.size(), 0, 0, {}};
   uint64_t step = 0;
 
   /// The jobs for `step` and those after it.
@@ -125,14 +118,19 @@ std::optional<Batch> Loader::next() {
   return batch;
 }
 
-uint64_t Loader::size() const { return Epoch(state_->options, state_->view.size(), 0, 0).schedule().steps(); }
+uint64_t Loader::size() const {
+  const LoaderOptions& options = state_->options;
+  return Schedule(0, state_->view.size(), options.batch_size, options.rank, options.world_size, options.last).steps();
+}
 
 uint64_t Loader::epoch() const { return state_->epoch.number(); }
 
 uint64_t Loader::position() const { return state_->epoch.schedule().position_after(state_->step); }
 
-void Loader::seek(uint64_t epoch, uint64_t position) {
-  state_->epoch = Epoch(state_->options, state_->view.size(), epoch, position);
+std::vector<Phase> Loader::phases() const { return state_->epoch.phases_after(state_->step); }
+
+void Loader::seek(uint64_t epoch, uint64_t position, std::vector<Phase> phases) {
+  state_->epoch = Epoch(state_->options, state_->view, state_->view.size(), epoch, position, std::move(phases));
   state_->step = 0;
   state_->drop_ahead();
 }

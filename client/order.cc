@@ -55,10 +55,30 @@ uint64_t Schedule::position_after(uint64_t steps) const {
 std::pair<uint64_t, uint64_t> Schedule::share(uint64_t step) const {
   const uint64_t first = position_after(step);
   const uint64_t count = position_after(step + 1) - first;
-  const auto start_of = [&](uint64_t rank) {
-    return first + rank * (count / world_size_) + std::min(rank, count % world_size_);
-  };
-  return {start_of(rank_), start_of(rank_ + 1)};
+  return {first + part_below(rank_, count), first + part_below(rank_ + 1, count)};
+}
+
+uint64_t Schedule::part_below(uint64_t rank, uint64_t count) const {
+  return rank * (count / world_size_) + std::min(rank, count % world_size_);
+}
+
+uint64_t Schedule::steps_until(uint64_t position) const {
+  if (position == end_) return steps_;
+  if (position >= start_ && position < end_) {
+    const uint64_t steps = position == last_step_start_ ? steps_ - 1 : (position - start_) / step_size_;
+    if (position_after(steps) == position) return steps;
+  }
+  fail(Code::invalid_argument, "no step of {} elements from position {} ends at {}", step_size_, start_, position);
+}
+
+uint64_t Schedule::taken_below(uint64_t rank, uint64_t steps) const {
+  // Only the last two steps can be short.
+  const uint64_t full = std::min(steps, std::max<uint64_t>(steps_, 2) - 2);
+  uint64_t count = full * part_below(rank, step_size_);
+  for (uint64_t step = full; step < steps; ++step) {
+    count += part_below(rank, position_after(step + 1) - position_after(step));
+  }
+  return count;
 }
 
 }  // namespace tensorstash

@@ -34,8 +34,18 @@ class Schedule {
   uint64_t position_after(uint64_t steps) const;
   /// The positions [first, second) that this rank takes in one step.
   std::pair<uint64_t, uint64_t> share(uint64_t step) const;
+  /// The inverse of `position_after`. Throws InvalidArgument if no step ends there.
+  uint64_t steps_until(uint64_t position) const;
+  /// How many elements the ranks below `rank` take together in the first `steps` steps.
+  uint64_t taken_below(uint64_t rank, uint64_t steps) const;
+  uint64_t taken(uint64_t rank, uint64_t steps) const {
+    return taken_below(rank + 1, steps) - taken_below(rank, steps);
+  }
 
  private:
+  /// Of a step with `count` elements.
+  uint64_t part_below(uint64_t rank, uint64_t count) const;
+
   uint64_t start_;
   uint64_t end_;
   uint64_t rank_;

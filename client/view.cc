@@ -1,6 +1,7 @@
 #include "client/view.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <stdexcept>
 
@@ -8,11 +9,47 @@
 #include "client/interrupt.h"
 #include "client/read_jobs.h"
 #include "codec/fail.h"
+#include "codec/limits.h"
 
 namespace tensorstash {
 namespace {
 
 constexpr uint64_t documents_at_once = 1024;
+
+// The block shuffle's order depends on these two, and on all that is worked out from them.
+/// A record's header and its entry in the index, which a summary does not count.
+constexpr uint64_t record_overhead_bytes = 16;
+/// What is downloaded along with an element that lies apart from the others.
+constexpr uint64_t apart_bytes = 64 * limits::KiB;
+
+uint64_t mean(__uint128_t total, uint64_t count) { return static_cast<uint64_t>(total / std::max<uint64_t>(count, 1)); }
+
+uint64_t stored_bytes_each(const Dataset& dataset) {
+  uint64_t total = 0;
+  dataset.info().summary.for_each_field([&](const std::string&, const Summary& field) { total += field.stored_bytes; });
+  return mean(total, dataset.size()) + record_overhead_bytes;
+}
+
+/// What an element adds to a download when the one before it is `step` elements away.
+uint64_t stored_bytes_after(uint64_t step, uint64_t stored_bytes) {
+  const uint64_t distance = std::min(step, -step);
+  return distance > apart_bytes / stored_bytes ? stored_bytes + (distance > 1 ? apart_bytes : 0)
+                                               : distance * stored_bytes;
+}
+
+using Hints = std::map<const Source*, std::vector<uint64_t>>;
+
+void add_hint(const View::Origin& origin, Hints& hints) {
+  if (origin.packing == nullptr) {
+    if (!origin.source->info().from_remote) return;
+    std::vector<uint64_t>& indices = hints[origin.source];
+    if (indices.empty() || indices.back() != origin.index) indices.push_back(origin.index);
+    return;
+  }
+  std::vector<Packing::Run> runs;
+  origin.packing->add_runs(origin.index, runs);
+  for (const Packing::Run& run : runs) add_hint(origin.documents->origin_of(run.document, 0), hints);
+}
 
 void check_index(uint64_t index, uint64_t size) {
   if (index >= size) throw std::out_of_range(fmt::format("index {} is past the end of {} elements", index, size));
@@ -27,11 +64,16 @@ struct View::Node {
   uint64_t element_bytes = 1;
   bool holds_packed_rows = false;
   unsigned batches_ahead_min = 1;
+  uint64_t stored_bytes = 1;
+  bool is_read_through = false;
+  /// Set if the view is all of it, in order.
+  const Source* whole = nullptr;
 
   /// A view of other elements of the same kind.
-  View with(uint64_t new_size, decltype(origin_of) new_origin_of) const {
-    return View(std::make_shared<const Node>(
-        Node{new_size, std::move(new_origin_of), summary, element_bytes, holds_packed_rows, batches_ahead_min}));
+  View with(uint64_t new_size, uint64_t new_stored_bytes, decltype(origin_of) new_origin_of) const {
+    return View(std::make_shared<const Node>(Node{new_size, std::move(new_origin_of), summary, element_bytes,
+                                                  holds_packed_rows, batches_ahead_min,
+                                                  std::max<uint64_t>(new_stored_bytes, 1), is_read_through}));
   }
 };
 
@@ -46,6 +88,9 @@ View::View(const Dataset& dataset) {
       .summary = {source, &source->info().summary},
       .element_bytes = dataset.info().raw_bytes / std::max<uint64_t>(dataset.size(), 1) + 1,
       .batches_ahead_min = source->batches_ahead_min(),
+      .stored_bytes = stored_bytes_each(dataset),
+      .is_read_through = dataset.info().from_remote,
+      .whole = source.get(),
   });
 }
 
@@ -55,7 +100,8 @@ View View::slice(uint64_t first, uint64_t count, int64_t step) const {
     const __int128_t last = first + static_cast<__int128_t>(count - 1) * step;
     if (last < 0 || last >= size()) throw std::out_of_range(fmt::format("the slice leaves {} elements", size()));
   }
-  return node_->with(count, [all = *this, first, step](uint64_t index, uint64_t epoch) {
+  const uint64_t bytes = stored_bytes_after(static_cast<uint64_t>(step), stored_bytes());
+  return node_->with(count, bytes, [all = *this, first, step](uint64_t index, uint64_t epoch) {
     return all.origin_of(first + index * static_cast<uint64_t>(step), epoch);
   });
 }
@@ -63,9 +109,12 @@ View View::slice(uint64_t first, uint64_t count, int64_t step) const {
 View View::select(std::vector<uint64_t> indices) const {
   for (const uint64_t index : indices) check_index(index, size());
   const uint64_t count = indices.size();
-  return node_->with(count, [all = *this, indices = std::move(indices)](uint64_t index, uint64_t epoch) {
-    return all.origin_of(indices[index], epoch);
-  });
+  __uint128_t bytes = stored_bytes();
+  for (size_t i = 1; i < count; ++i) bytes += stored_bytes_after(indices[i] - indices[i - 1], stored_bytes());
+  return node_->with(count, mean(bytes, count),
+                     [all = *this, indices = std::move(indices)](uint64_t index, uint64_t epoch) {
+                       return all.origin_of(indices[index], epoch);
+                     });
 }
 
 View View::pack(PackOptions options) const {
@@ -93,9 +142,11 @@ View View::packed(std::shared_ptr<const Packing> packing) const {
       .element_bytes = packing->schema()->check_extents(packing->extents().data(), Code::invalid_argument) + 1,
       .holds_packed_rows = true,
       .batches_ahead_min = batches_ahead_min(),
+      .is_read_through = is_read_through(),
   };
   const uint64_t count = packing->size();
-  return rows.with(count, [documents = *this, packing = std::move(packing)](uint64_t index, uint64_t /*epoch*/) {
+  const uint64_t bytes = mean(__uint128_t{stored_bytes()} * size(), count);
+  return rows.with(count, bytes, [documents = *this, packing = std::move(packing)](uint64_t index, uint64_t /*epoch*/) {
     return Origin{index, nullptr, packing.get(), &documents};
   });
 }
@@ -109,15 +160,18 @@ View View::mix(std::vector<View> sources, const MixOptions& options) {
   Node all{.summary = summary};
   for (size_t i = 0; i < sources.size(); ++i) {
     summary->merge(sources[i].summary());
-    all.element_bytes += static_cast<uint64_t>(__uint128_t{sources[i].element_bytes()} * mixture.count(i) /
-                                               std::max<uint64_t>(count, 1));
+    all.element_bytes += mean(__uint128_t{sources[i].element_bytes()} * mixture.count(i), count);
+    // A mix draws from each source in a shuffled order.
+    all.stored_bytes += mean(__uint128_t{sources[i].stored_bytes() + apart_bytes} * mixture.count(i), count);
+    all.is_read_through = all.is_read_through || sources[i].is_read_through();
     all.holds_packed_rows = all.holds_packed_rows || sources[i].holds_packed_rows();
     all.batches_ahead_min = std::max(all.batches_ahead_min, sources[i].batches_ahead_min());
   }
-  return all.with(count, [sources = std::move(sources), mixture = std::move(mixture)](uint64_t index, uint64_t epoch) {
-    const Mixture::Draw draw = mixture.draw(index, epoch);
-    return sources[draw.source].origin_of(draw.index, draw.cycle);
-  });
+  return all.with(count, all.stored_bytes,
+                  [sources = std::move(sources), mixture = std::move(mixture)](uint64_t index, uint64_t epoch) {
+                    const Mixture::Draw draw = mixture.draw(index, epoch);
+                    return sources[draw.source].origin_of(draw.index, draw.cycle);
+                  });
 }
 
 uint64_t View::size() const { return node_->size; }
@@ -125,6 +179,28 @@ const Summary& View::summary() const { return *node_->summary; }
 uint64_t View::element_bytes() const { return node_->element_bytes; }
 bool View::holds_packed_rows() const { return node_->holds_packed_rows; }
 unsigned View::batches_ahead_min() const { return node_->batches_ahead_min; }
+uint64_t View::stored_bytes() const { return node_->stored_bytes; }
+bool View::is_read_through() const { return node_->is_read_through; }
+
+std::vector<uint64_t> View::stored_order(uint64_t first, uint64_t count) const {
+  if (node_->whole != nullptr) return node_->whole->stored_order(first, count);
+  std::vector<uint64_t> indices(count);
+  std::iota(indices.begin(), indices.end(), first);
+  return indices;
+}
+
+void View::prefetch(std::span<const uint64_t> indices, uint64_t epoch) const {
+  if (!is_read_through()) return;
+  Hints hints;
+  for (const uint64_t index : indices) add_hint(origin_of(index, epoch), hints);
+  for (const auto& [source, wanted] : hints) {
+    try {
+      source->prefetch(wanted);
+    } catch (const Error&) {
+      continue;  // The reads will fetch what they need, or say why they cannot.
+    }
+  }
+}
 
 View::Origin View::origin_of(uint64_t index, uint64_t epoch) const {
   check_index(index, size());

@@ -39,6 +39,15 @@ class View {
   /// As Source's, for the most demanding of them.
   unsigned batches_ahead_min() const;
 
+  /// Roughly what each element adds to a download of consecutive ones. At least 1, and the same on every host.
+  uint64_t stored_bytes() const;
+  /// Whether any of its datasets is read through from the remote.
+  bool is_read_through() const;
+  /// As Source's for a whole dataset. Any other view gives its own order.
+  std::vector<uint64_t> stored_order(uint64_t first, uint64_t count) const;
+  /// As Source's. It is only a hint, so it throws no Error.
+  void prefetch(std::span<const uint64_t> indices, uint64_t epoch) const;
+
   Element operator[](uint64_t index) const;
   std::vector<Element> elements(std::span<const uint64_t> indices, uint64_t epoch = 0) const;
   std::shared_ptr<const BatchLayout> layout(const BatchOptions& options = {}) const;

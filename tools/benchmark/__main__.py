@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from . import check, compare, imports, report, scale, sparse_checks, stores, training, views
+from . import check, compare, imports, mixing, report, scale, sparse_checks, stores, training, views
 
 # Each module has a docstring, `add_arguments(parser)` and `run(arguments)`, which returns the exit status.
 COMMANDS = {
@@ -12,6 +12,7 @@ COMMANDS = {
     "check": check,
     "views": views,
     "scale": scale,
+    "mixing": mixing,
     "imports": imports,
     "training": training,
     "checks": sparse_checks,

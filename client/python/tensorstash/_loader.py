@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tensorstash import _core, _torch
+from tensorstash import _core, _order, _torch
 from tensorstash._batching import BatchOptions
 from tensorstash._errors import DataLoss, InvalidArgument
 
@@ -51,7 +51,8 @@ class Loader:
         view: "View",
         options: BatchOptions,
         batch_size: int,
-        shuffle: bool,
+        shuffle: bool | str,
+        window: int | None,
         seed: int,
         rank: int | None,
         world_size: int | None,
@@ -64,7 +65,11 @@ class Loader:
         self._view = view
         self._options = options
         self._batch_size = batch_size
-        self._shuffle = bool(shuffle)
+        self._shuffle = _order.shuffle_from(shuffle)
+        if window is not None and self._shuffle != "blocks":
+            raise InvalidArgument(f'window= is for shuffle="blocks", not shuffle={self._shuffle}')
+        self._window = None if window is None else _core.count(window, "window")
+        self._blocks = _order.blocks_of(view) if self._shuffle == "blocks" else None
         self._seed = operator.index(seed) % 2**64
         self._rank, self._world_size = _place_in_world(rank, world_size)
         self._drop_last = last == "drop"
@@ -74,14 +79,17 @@ class Loader:
 
         self._epoch = 0
         self._position = 0
+        self._phases: _order.Phases = []
         self._just_restored = False
         # Of the loop that is under way, which began at `_position`:
         self._plan: _core.Epoch | None = None
         self._given = 0
 
         # Wrong options are better found now than at the first batch.
-        _core.Epoch(self._order(), 0, 0, 0)
+        self._plan_from(0, 0, [])
         self._native_loader()
+        if self._shuffle and self._blocks is None:
+            _order.warn_of_thrashing(view)
 
     @property
     def dataset(self) -> "View":
@@ -106,27 +114,35 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches in a whole epoch."""
-        return _core.Epoch(self._order(), len(self._view), 0, 0).steps()
+        return self._plan_from(0, 0, []).steps()
 
     def set_epoch(self, epoch: int) -> None:
         """Goes to the start of an epoch; but in the epoch that `load_state_dict` has just restored, stays in place."""
         epoch = _core.count(epoch, "the epoch")
         if not (self._just_restored and epoch == self._epoch):
-            self._move_to(epoch, 0)
+            self._move_to(epoch, 0, [])
 
     def state_dict(self) -> dict[str, Any]:
         """Where the loader stands after the batches that it has given: small, JSON, and the same on every rank."""
-        return {
+        state: dict[str, Any] = {
             "data": self._view._identity(),
             "shuffle": self._shuffle,
             "seed": self._seed,
             "epoch": self._epoch,
             "position": self._position if self._plan is None else self._plan.position_after(self._given),
         }
+        if self._shuffle == "blocks":
+            phases = self._phases if self._plan is None else self._plan.phases_after(self._given)
+            fills = None if self._blocks is None else list(self._blocks.versions)
+            state |= {"window": self._window, "fills": fills, "phases": _order.phases_as_json(phases)}
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a `state_dict`, with its seed, whatever batch size and world size it was taken with."""
         own = self.state_dict()
+        for name in ("shuffle", "window"):
+            if isinstance(state, Mapping) and name in state and state[name] != own.get(name):
+                raise InvalidArgument(f"this state was taken with {name}={state[name]!r}, not {own.get(name)!r}")
         if not isinstance(state, Mapping) or not own.keys() <= state.keys():
             raise InvalidArgument(f"this is no loader's state, which is a dict of {', '.join(own)}")
         if state["data"] != own["data"]:
@@ -134,18 +150,22 @@ class Loader:
                 f"this state was taken from other data: {state['data']!r}, not {own['data']!r}. The dataset was "
                 "written again, or is another dataset or view"
             )
-        if state["shuffle"] != self._shuffle:
-            raise InvalidArgument(f"this state was taken with shuffle={state['shuffle']!r}, not {self._shuffle}")
+        if state.get("fills") != own.get("fills") and state["position"] != 0:
+            raise InvalidArgument(
+                "this state was taken in the middle of an epoch, and since then the cache was pushed, or filled again, "
+                'which changes the order of shuffle="blocks"'
+            )
         seed = operator.index(state["seed"]) % 2**64
         epoch, position = (_core.count(state[name], f"the state's {name}") for name in ("epoch", "position"))
-        _core.Epoch(self._order(), len(self._view), epoch, position)
+        phases = _order.phases_from(state.get("phases", []))
+        self._plan_from(epoch, position, phases)
         self._seed = seed
-        self._move_to(epoch, position)
+        self._move_to(epoch, position, phases)
         self._just_restored = True
 
     def __iter__(self) -> Iterator[Any]:
         self._end_loop()
-        plan = self._plan = _core.Epoch(self._order(), len(self._view), self._epoch, self._position)
+        plan = self._plan = self._plan_from(self._epoch, self._position, self._phases)
         self._given = 0
         self._just_restored = False
         try:
@@ -168,22 +188,30 @@ class Loader:
         if self._plan is None:
             return
         if self._given == self._plan.steps():
-            self._move_to(self._epoch + 1, 0)
+            self._move_to(self._epoch + 1, 0, [])
         else:
-            self._move_to(self._epoch, self._plan.position_after(self._given))
+            self._move_to(self._epoch, self._plan.position_after(self._given), self._plan.phases_after(self._given))
 
-    def _move_to(self, epoch: int, position: int) -> None:
-        self._epoch, self._position, self._plan, self._just_restored = epoch, position, None, False
+    def _move_to(self, epoch: int, position: int, phases: _order.Phases) -> None:
+        self._epoch, self._position, self._phases = epoch, position, phases
+        self._plan, self._just_restored = None, False
 
-    def _order(self) -> _core.Order:
-        return _core.Order(self._batch_size, self._shuffle, self._seed, self._rank, self._world_size, self._drop_last)
+    def _plan_from(self, epoch: int, position: int, phases: _order.Phases) -> _core.Epoch:
+        stored = self._blocks.stored if self._blocks else None if self._shuffle else self._view._stored()
+        return _core.Epoch(self._native_order(), stored, len(self._view), epoch, position, phases)
+
+    def _native_order(self) -> _core.Order:
+        shuffle, window = _core.Shuffle.full if self._shuffle else _core.Shuffle.none, None
+        if self._blocks is not None:
+            shuffle, window = _core.Shuffle.blocks, self._window
+        return _core.Order(self._batch_size, shuffle, window, self._seed, self._rank, self._world_size, self._drop_last)
 
     def _native_loader(self) -> _core.Loader | None:
         view = self._view._native()
         if view is None:
             return None
         if self._native is None or self._native[:2] != (view, self._seed):
-            self._native = view, self._seed, _core.Loader(view, self._batcher, self._order())
+            self._native = view, self._seed, _core.Loader(view, self._batcher, self._native_order())
         return self._native[2]
 
     @contextlib.contextmanager
@@ -202,11 +230,11 @@ class Loader:
                 return native.next()
             except DataLoss:
                 batch = read_in_python()
-                native.seek(epoch, plan.position_after(self._given + 1))
+                native.seek(epoch, plan.position_after(self._given + 1), plan.phases_after(self._given + 1))
                 return batch
 
         if native is not None:
-            native.seek(epoch, self._position)
+            native.seek(epoch, self._position, self._phases)
             yield read_or_recompute if view._open_layout else native.next
         elif self._workers == 0:
             yield read_in_python

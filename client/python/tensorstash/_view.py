@@ -104,7 +104,8 @@ class View:
         self,
         batch_size: int,
         *,
-        shuffle: bool = True,
+        shuffle: bool | Literal["blocks"] = True,
+        window: int | None = None,
         seed: int = 0,
         rank: int | None = None,
         world_size: int | None = None,
@@ -121,9 +122,13 @@ class View:
         Rank and world size default to torch.distributed's or torchrun's. `last="short"` gives each element once, and
         `last="drop"` gives full batches only. Python code, such as a mapped function, runs in `workers` processes.
         `pin_memory` gives torch tensors in page-locked memory.
+
+        `shuffle="blocks"` is for data in a remote that is larger than the local disk. Each rank downloads its own share
+        of it, and shuffles within a `window` of so many stored bytes; it needs room for two. The default is an eighth
+        of a rank's share, but from 64 to 512 MiB.
         """
         options = BatchOptions.of(fields, ragged, pad, self._open_layout, as_torch or pin_memory)
-        return Loader(self, options, batch_size, shuffle, seed, rank, world_size, last, workers, pin_memory)
+        return Loader(self, options, batch_size, shuffle, window, seed, rank, world_size, last, workers, pin_memory)
 
     def select(self, indices: Iterable[SupportsIndex]) -> "View":
         """A view of these elements, in this order."""
@@ -209,6 +214,14 @@ class View:
         """This view in the C++ library, if reading it takes no Python code."""
         sealed = self._sealed()
         return None if sealed is None else sealed._native()
+
+    def _leaves(self) -> list["View"]:
+        """The datasets, caches and followers that it reads."""
+        return [self]
+
+    def _stored(self) -> _core.View | None:
+        """What its elements are made from, index for index, if all of that is sealed."""
+        return self._native()
 
     def _elements(self, indices: Iterable[SupportsIndex], epoch: int) -> list[Any]:
         return self.__getitems__(indices)

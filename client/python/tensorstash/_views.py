@@ -45,15 +45,24 @@ class Derived(View):
         return self._read_at(positions, epoch, self._fresh_seed())
 
     def _native(self) -> _core.View | None:
+        return self._derive("native", (source._native() for source in self._sources))
+
+    def _stored(self) -> _core.View | None:
+        return self._native() or self._derive("stored", (source._stored() for source in self._sources))
+
+    def _derive(self, purpose: str, natives: Iterable[_core.View | None]) -> _core.View | None:
         sources = []
-        for source in self._sources:
-            if (native := source._native()) is None:
+        for native in natives:
+            if native is None:
                 return None
             sources.append(native)
-        made: tuple[list[_core.View], _core.View | None] | None = self._memo.get("native")
+        made: tuple[list[_core.View], _core.View | None] | None = self._memo.get(purpose)
         if made is None or made[0] != sources:
-            made = self._memo["native"] = sources, self._derive_native(sources)
+            made = self._memo[purpose] = sources, self._derive_native(sources)
         return made[1]
+
+    def _leaves(self) -> list[View]:
+        return [leaf for source in self._sources for leaf in source._leaves()]
 
     def _identity(self) -> str:
         parts = type(self).__name__, self._settings(), [source._identity() for source in self._sources]
@@ -116,6 +125,9 @@ class Mapped(Derived):
 
     def _native(self) -> None:
         return None
+
+    def _stored(self) -> _core.View | None:
+        return self._sources[0]._stored()
 
     def _read(self, picks: Sequence[Pick]) -> list[Any]:
         elements = self._sources[0]._read([Pick(i, epoch, _randomness.derive(seed)) for i, epoch, seed in picks])
