@@ -50,51 +50,6 @@ std::optional<OpenedSegment> open_segment(Channel& channel, const std::string& v
                        reply.segment().definitions(), reply.segment().first_index()};
 }
 
-class MappedSource final : public Source {
- public:
-  MappedSource(std::shared_ptr<Channel> channel, DatasetInfo info, const Fd& index)
-      : Source(std::move(channel), std::move(info)) {
-    install(index);
-  }
-
-  void fetch(std::span<const uint64_t> indices, const Selection& selection, RecordSet& records) override {
-    records.reset(selection);
-    std::shared_ptr<MappedVersion> version = current();
-    if (!version) version = reopen(false);
-    version->add_records(indices, records);
-  }
-
-  void recover() override { reopen(true); }
-
- private:
-  struct Local {
-    std::mutex mutex;
-    std::shared_ptr<MappedVersion> version;
-  };
-
-  std::shared_ptr<MappedVersion> current() {
-    Local& local = local_.get();
-    const std::lock_guard lock(local.mutex);
-    return local.version;
-  }
-
-  std::shared_ptr<MappedVersion> reopen(bool repair) {
-    Fd index;
-    channel().call(open_request({}, info().version, true, repair), &index, Channel::restart_time);
-    return install(index);
-  }
-
-  std::shared_ptr<MappedVersion> install(const Fd& index) {
-    auto version = std::make_shared<MappedVersion>(index, info().length, info().disk_bytes, [this](uint32_t position) {
-      return open_segment(channel(), info().version, position, true).value_or(OpenedSegment());
-    });
-    const std::lock_guard lock(local_->mutex);
-    return local_->version = std::move(version);
-  }
-
-  PerProcess<Local> local_;
-};
-
 /// Has a channel of its own, whose connections hold its lease.
 class SocketSource final : public Source {
  public:
@@ -132,11 +87,14 @@ class SocketSource final : public Source {
     local_->definitions = std::make_shared<Known>();
   }
   unsigned batches_ahead_min() const override { return 2; }
+  /// Whether a reply since the last call has said that a read-through copy is whole.
+  bool take_news_of_whole() { return local_->is_whole.exchange(false); }
 
  private:
   using Known = std::map<uint64_t, Definitions>;
   struct Local {
     std::atomic<bool> repair = false;
+    std::atomic<bool> is_whole = false;
     std::mutex mutex;
     std::shared_ptr<Known> definitions = std::make_shared<Known>();
   };
@@ -167,7 +125,7 @@ class SocketSource final : public Source {
         frames.emplace_back(Bytes(block.get(), header.payload_bytes));
         records.keep(block);
       }
-      connection.receive_reply(header);
+      if (connection.receive_reply(header).whole()) local_->is_whole = true;
     };
     channel().repeatable(exchange, Channel::restart_time);
     return frames;
@@ -184,6 +142,58 @@ class SocketSource final : public Source {
   }
 
   const bool daemon_decodes_;
+  PerProcess<Local> local_;
+};
+
+/// A read-through copy that is not whole comes over the socket meanwhile, since only the daemon knows what it has.
+class MappedSource final : public Source {
+ public:
+  MappedSource(const std::shared_ptr<Channel>& channel, const DatasetInfo& info, const Fd& index)
+      : Source(channel, info) {
+    if (info.from_remote) meanwhile_.emplace(channel, info, false);
+    install(index);
+  }
+
+  void fetch(std::span<const uint64_t> indices, const Selection& selection, RecordSet& records) override {
+    std::shared_ptr<MappedVersion> version = current();
+    if (!version && (!meanwhile_ || meanwhile_->take_news_of_whole())) version = reopen(false);
+    if (!version) return meanwhile_->fetch(indices, selection, records);
+    records.reset(selection);
+    version->add_records(indices, records);
+  }
+
+  unsigned batches_ahead_min() const override { return meanwhile_ ? meanwhile_->batches_ahead_min() : 1; }
+  void recover() override { reopen(true); }
+
+ private:
+  struct Local {
+    std::mutex mutex;
+    std::shared_ptr<MappedVersion> version;
+  };
+
+  std::shared_ptr<MappedVersion> current() {
+    Local& local = local_.get();
+    const std::lock_guard lock(local.mutex);
+    return local.version;
+  }
+
+  std::shared_ptr<MappedVersion> reopen(bool repair) {
+    Fd index;
+    channel().call(open_request({}, info().version, true, repair), &index, Channel::restart_time);
+    return install(index);
+  }
+
+  std::shared_ptr<MappedVersion> install(const Fd& index) {
+    const auto open = [this](uint32_t position) {
+      return open_segment(channel(), info().version, position, true).value_or(OpenedSegment());
+    };
+    if (!index && !meanwhile_) fail(Code::invalid_argument, "malformed frame: no descriptor came with the reply");
+    auto version = index ? std::make_shared<MappedVersion>(index, info().length, info().disk_bytes, open) : nullptr;
+    const std::lock_guard lock(local_->mutex);
+    return local_->version = std::move(version);
+  }
+
+  std::optional<SocketSource> meanwhile_;
   PerProcess<Local> local_;
 };
 
@@ -221,12 +231,16 @@ std::vector<uint64_t> Source::stored_order(uint64_t first, uint64_t count) const
 std::shared_ptr<Source> Source::open(const std::shared_ptr<Channel>& channel, ReadPath path, const std::string& name,
                                      const std::string& version) {
   const bool mapped = path == ReadPath::mapped && channel->endpoint().address.kind != Address::Kind::tcp;
-  const std::shared_ptr<Channel> own = mapped ? channel : std::make_shared<Channel>(channel->endpoint());
+  std::shared_ptr<Channel> own = mapped ? channel : std::make_shared<Channel>(channel->endpoint());
   Fd index;
   const wire::Reply reply = own->call(open_request(name, version, mapped, false), &index);
   if (reply.versions_size() != 1) fail(Code::invalid_argument, "malformed frame: the reply names no version");
   DatasetInfo info = info_from(reply.versions(0));
   info.length = info.expected_length.value_or(info.length);
+  if (mapped && info.from_remote) {
+    own = std::make_shared<Channel>(channel->endpoint());
+    own->call(open_request({}, info.version, false, false));
+  }
   if (mapped) return std::make_shared<MappedSource>(own, std::move(info), index);
   return std::make_shared<SocketSource>(own, std::move(info), path == ReadPath::daemon);
 }

@@ -35,6 +35,11 @@ class MappedVersion {
 
   /// Adds the elements to `records`, which keeps their files mapped. Call it under a MappedReads.
   void add_records(std::span<const uint64_t> indices, RecordSet& records);
+  /// These two need a MappedReads as well. `holder` keeps the element's segment mapped.
+  IndexEntry entry_of(uint64_t index) const;
+  Bytes segment_bytes(uint64_t index, RecordSet& holder) {
+    return hold_segment(index, entry_of(index), holder).mapping.bytes();
+  }
   /// Lets go of a segment whose file is gone, and opens it again if it is needed.
   void forget(uint32_t position);
 
@@ -47,7 +52,6 @@ class MappedVersion {
     Definitions definitions;
   };
 
-  IndexEntry entry_of(uint64_t index) const;
   const Segment& hold_segment(uint64_t index, IndexEntry entry, RecordSet& records);
   void read_ahead(std::span<const uint64_t> indices, RecordSet& records);
 

@@ -107,14 +107,14 @@ std::string AwsProfile::Section::operator[](const std::string& name) const {
   return found == values.end() ? "" : found->second;
 }
 
-AwsProfile::AwsProfile() {
+AwsProfile::AwsProfile(const AwsVariables& variables) : variables_(variables) {
   std::string name = setting({"AWS_PROFILE", "AWS_DEFAULT_PROFILE"}, {});
   if (name.empty()) name = "default";
   std::vector<std::string> paths;
   if (const std::string folder = variable("CREDENTIALS_DIRECTORY"); !folder.empty()) paths.push_back(folder + "/aws");
   for (const auto& [override, usual] : {std::pair("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials"),
                                         std::pair("AWS_CONFIG_FILE", "~/.aws/config")}) {
-    const std::string path = variable(override);
+    const std::string path = variables[override];
     paths.push_back(expand_home(path.empty() ? usual : path));
   }
   std::string searched;
@@ -136,7 +136,7 @@ AwsProfile::AwsProfile() {
 std::string AwsProfile::setting(std::initializer_list<const char*> variables,
                                 std::initializer_list<const char*> names) const {
   for (const char* name : variables) {
-    if (std::string value = variable(name); !value.empty()) return value;
+    if (std::string value = variables_[name]; !value.empty()) return value;
   }
   for (const Section& section : sections_) {
     for (const char* name : names) {

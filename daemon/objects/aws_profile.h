@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "daemon/objects/aws_variables.h"
+
 namespace tensorstash::daemon {
 
 /// The chosen profile, as each of the AWS files has it now.
@@ -19,7 +21,7 @@ class AwsProfile {
   };
 
   /// Reads the files. Throws if one is malformed, or if a profile that was asked for is in none.
-  AwsProfile();
+  explicit AwsProfile(const AwsVariables& variables);
 
   /// From the systemd credential, the credentials file and the config file, in that order.
   const std::vector<Section>& sections() const { return sections_; }
@@ -32,6 +34,7 @@ class AwsProfile {
  private:
   std::string setting(std::initializer_list<const char*> variables, std::initializer_list<const char*> names) const;
 
+  const AwsVariables& variables_;
   std::vector<Section> sections_;
 };
 

@@ -27,11 +27,11 @@ bool has_expired(const Credentials& credentials) { return credentials.expires &&
 }
 
 /// Each source gives a whole set, so that one's key is never sent with another's token.
-Credentials find_credentials(Patience& patience) {
-  Credentials found{Source::environment, "the AWS_* variables", variable("AWS_ACCESS_KEY_ID"),
-                    variable("AWS_SECRET_ACCESS_KEY"), variable("AWS_SESSION_TOKEN")};
+Credentials find_credentials(const AwsVariables& variables, Patience& patience) {
+  Credentials found{Source::environment, "the AWS_* variables", variables["AWS_ACCESS_KEY_ID"],
+                    variables["AWS_SECRET_ACCESS_KEY"], variables["AWS_SESSION_TOKEN"]};
   if (!found.key_id.empty() || !found.secret.empty()) return found;
-  const AwsProfile profile;
+  const AwsProfile profile(variables);
   for (const AwsProfile::Section& section : profile.sections()) {
     // Going on would act as someone other than the profile means.
     if (!section["role_arn"].empty()) fail_unsupported(section, "assumes a role");
@@ -100,7 +100,7 @@ CredentialCache::Held CredentialCache::replace(const Held& old, Patience& patien
     }
   }
   if (const std::lock_guard lock(mutex_); current_ != old) return current_;
-  Held fresh = std::make_shared<Credentials>(find_credentials(patience));
+  Held fresh = std::make_shared<Credentials>(find_credentials(variables_, patience));
   check(*fresh);
   // A file is empty for a moment while a tool rewrites it.
   if (old && fresh->source == Source::none) fresh = std::make_shared<Credentials>(*old);

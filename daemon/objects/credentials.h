@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "daemon/objects/aws_variables.h"
 #include "daemon/objects/patience.h"
 
 namespace tensorstash::daemon {
@@ -35,11 +36,14 @@ class CredentialCache {
  public:
   using Held = std::shared_ptr<const Credentials>;
 
+  explicit CredentialCache(const AwsVariables& variables) : variables_(variables) {}
+
   Held get(Patience& patience);
   /// Looks for credentials again, unless another thread has since `old` were given out.
   Held replace(const Held& old, Patience& patience);
 
  private:
+  const AwsVariables& variables_;
   /// Is held while loading, by one thread.
   std::timed_mutex loading_;
   std::mutex mutex_;

@@ -41,7 +41,9 @@ class ObjectStore {
   };
 
   /// Takes "s3://BUCKET/PREFIX" or "file:///PATH", and touches neither. Throws InvalidArgument.
-  static std::unique_ptr<ObjectStore> open(std::string_view url);
+  /// `variables`, as NAME=VALUE, take the place of this process's AWS_* ones.
+  static std::unique_ptr<ObjectStore> open(std::string_view url,
+                                           std::optional<std::vector<std::string>> variables = {});
   virtual ~ObjectStore() = default;
 
   virtual std::optional<Object> get(const std::string& key, const Attempt& attempt) = 0;

@@ -105,7 +105,7 @@ std::string S3Client::name_of(const std::string& key) const { return quote(fmt::
 BucketAddress S3Client::address() {
   const std::lock_guard lock(mutex_);
   if (!address_) {
-    const AwsProfile profile;
+    const AwsProfile profile(variables_);
     endpoint_ = profile.endpoint();
     http_.emplace(profile.ca_bundle());
     address_.emplace(bucket_, endpoint_, profile.region());

@@ -25,7 +25,7 @@ struct S3Reply : HttpReply {
 /// Signs requests to one bucket, and repeats them through passing faults. Reads its settings on first use. Thread-safe.
 class S3Client {
  public:
-  explicit S3Client(std::string bucket) : bucket_(std::move(bucket)) {}
+  S3Client(std::string bucket, AwsVariables variables) : bucket_(std::move(bucket)), variables_(std::move(variables)) {}
 
   /// Sends `request` until `settle` accepts an answer that arrived whole, and throws once none can be hoped for.
   /// A receiver may change the request for the next try. `verb` is for messages.
@@ -41,7 +41,8 @@ class S3Client {
   bool follow_region(const S3Reply& reply, const BucketAddress& used);
 
   std::string bucket_;
-  CredentialCache credentials_;
+  const AwsVariables variables_;
+  CredentialCache credentials_{variables_};
   std::mutex mutex_;
   std::string endpoint_;
   std::optional<BucketAddress> address_;

@@ -120,7 +120,8 @@ std::string unescape(std::string_view text) {
 
 class S3Store final : public ObjectStore {
  public:
-  S3Store(std::string bucket, std::string prefix) : client_(std::move(bucket)), prefix_(std::move(prefix)) {}
+  S3Store(std::string bucket, std::string prefix, AwsVariables variables)
+      : client_(std::move(bucket), std::move(variables)), prefix_(std::move(prefix)) {}
 
   std::optional<Object> get(const std::string& key, const Attempt& attempt) override {
     Patience patience(attempt);
@@ -289,8 +290,8 @@ class S3Store final : public ObjectStore {
 
 }  // namespace
 
-std::unique_ptr<ObjectStore> make_s3_store(std::string bucket, std::string prefix) {
-  return std::make_unique<S3Store>(std::move(bucket), std::move(prefix));
+std::unique_ptr<ObjectStore> make_s3_store(std::string bucket, std::string prefix, AwsVariables variables) {
+  return std::make_unique<S3Store>(std::move(bucket), std::move(prefix), std::move(variables));
 }
 
 }  // namespace tensorstash::daemon

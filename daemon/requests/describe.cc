@@ -33,7 +33,8 @@ wire::Version& Describer::add(const Manifest& manifest, Detail detail, wire::Rep
   for (const Manifest::Grant& grant : manifest.grants()) {
     wire::Grant& shown = *out.add_grants();
     shown.set_kind(static_cast<wire::Grant::Kind>(grant.kind()));
-    if (grant.kind() != Manifest::Grant::EVERYONE) shown.set_who(name(grant.kind(), grant.id()));
+    if (grant.kind() != Manifest::Grant::EVERYONE)
+      shown.set_who(grant.name().empty() ? name(grant.kind(), grant.id()) : grant.name());
     shown.set_access(grant.write() ? wire::Grant::WRITE : wire::Grant::READ);
   }
   if (detail == Detail::listing) return out;

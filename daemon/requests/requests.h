@@ -8,6 +8,10 @@
 
 namespace tensorstash::daemon {
 
+class Remote;
+class SharedFill;
+struct Watch;
+
 struct Response {
   wire::Reply reply;
   /// To pass along with the reply, if open.
@@ -49,16 +53,30 @@ class Requests {
   wire::Reply answer_writer(Store::Writer& writer, const wire::Request& request);
 
  private:
-  Registry::Versions find(const std::string& name);
-  std::shared_ptr<Version> sealed_version(const std::string& id) const;
-  void info(const Registry::Versions& versions, const std::string& name, wire::Reply& reply);
-  Response open(const wire::Request::Open& request);
-  Response open_segment(const wire::Request::OpenSegment& request);
-  void progress(const wire::Request::Progress& request, wire::Reply& reply);
-  void stored_order(const wire::Request::StoredOrder& request, wire::Reply& reply);
+  void info(const std::string& name, bool asks_remote, wire::Reply& reply);
   void share(const wire::Request::Share& request);
   void list_tokens(wire::Reply& reply) const;
+
+  // In reading.cc.
+  std::shared_ptr<Version> sealed_version(const std::string& id) const;
+  Response open(const wire::Request::Open& request);
+  Response lease(const std::shared_ptr<Version>& version, const wire::Request::Open& request);
+  Response open_segment(const wire::Request::OpenSegment& request);
+  void progress(const wire::Request::Progress& request, wire::Reply& reply);
+  void prefetch(const wire::Request::Prefetch& request);
+  void stored_order(const wire::Request::StoredOrder& request, wire::Reply& reply);
   void check_can_pass_descriptors() const;
+
+  // In remote_requests.cc.
+  std::string remote_url() const;
+  /// With `shows`, the client is told how far the work has come.
+  Watch watch(bool shows) const;
+  /// Throws InvalidArgument if there is none.
+  Remote remote(bool shows = false) const;
+  /// Brings what a name means up to date with the remote, if there is one.
+  void refresh(const std::string& name) const;
+  void answer_remote(const wire::Request& request, wire::Reply& reply);
+  void end_shared_fill();
 
   const Services& services_;
   Store& store_;
@@ -67,6 +85,9 @@ class Requests {
   const Caller caller_;
   const std::unique_ptr<Monitor::Client> presence_;
   std::map<std::string, std::shared_ptr<MappedVersion>> leases_;
+  /// If the client has chosen one.
+  std::string remote_url_;
+  std::shared_ptr<SharedFill> shared_fill_;
   bool took_turns_ = false;
 };
 

@@ -25,6 +25,8 @@ class IndexWriter {
 /// Absent if the file ends before it.
 IndexEntry read_index_entry(const Fd& index, uint64_t element);
 
+/// Goes on from the checksum of what comes before `more`, which is a multiple of 2 MiB. It starts at 0.
+uint64_t extend_checksum(uint64_t checksum, Bytes more);
 uint64_t checksum_of_file(const Fd& file);
 
 }  // namespace tensorstash::daemon

@@ -23,7 +23,12 @@ struct Place {
   auto operator<=>(const Place&) const = default;
 };
 
-inline Name name_of(const disk::Manifest& manifest) { return {manifest.name(), owner_of(manifest)}; }
+inline Name published_name(const disk::Manifest& manifest) { return {manifest.name(), owner_of(manifest)}; }
+/// Where a pull stages a version. No client can give such a name.
+inline Name staging_name(const Name& name) { return {name.text + '\n', name.owner}; }
+inline Name name_of(const disk::Manifest& manifest) {
+  return manifest.copy().staged() ? staging_name(published_name(manifest)) : published_name(manifest);
+}
 inline Place place_of(const disk::Manifest& manifest) { return {name_of(manifest), manifest.cache_key()}; }
 
 }  // namespace tensorstash::daemon

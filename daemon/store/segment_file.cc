@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "codec/record_set.h"
 #include "system/mapping.h"
 
 namespace tensorstash::daemon {
@@ -49,6 +50,29 @@ void for_each_record(const Fd& file, const Manifest::Segment& segment, const Rec
   if (is_closed(segment) && read_contents(file, segment, shifted)) return;
   Buffer definitions;
   scan(file, segment.records_end(), segment.salt(), shifted, definitions);
+}
+
+bool are_elements_sound(const Fd& file, const Manifest::Segment& segment) try {
+  const Definitions definitions(segment.salt(), bytes_of(read_definitions(file, segment)), segment.first_index());
+  const Mapping mapping(file, segment.records_end());
+  const MappedReads guard;
+  RecordSet records;
+  uint64_t count = 0;
+  for_each_record(file, segment, [&](uint64_t index, uint64_t head) {
+    records.reset();
+    records.add_stored(index, 0, mapping.bytes(), head, definitions);
+    for (const RecordSet::Chunk& chunk : records.chunks()) {
+      if (chunk.data == nullptr) continue;
+      ByteReader in({chunk.data, chunk.size});
+      Entry::take(in, EntryType::chunk)
+          .verify(chunk_key(segment.salt(), definitions.stored_index(index), chunk.ordinal));
+    }
+    ++count;
+  });
+  return count >= segment.elements();
+} catch (const Error& error) {
+  if (error.code() != Code::data_loss) throw;
+  return false;
 }
 
 std::vector<std::string> check_segment(const Fd& file, const Manifest::Segment& segment) {

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <spdlog/spdlog.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 
 #include <set>
@@ -69,10 +68,12 @@ bool Version::is_there() {
 }
 
 bool Version::is_leased() const {
-  // For writing, since NFS grants an exclusive lock to nothing less.
   const std::lock_guard lock(mutex_);
-  const Fd index(::open((folder_ / index_file_name).c_str(), O_RDWR | O_CLOEXEC));
-  return index ? ::flock(index.get(), LOCK_EX | LOCK_NB) != 0 : errno != ENOENT;
+  const Fd index(::open((folder_ / index_file_name).c_str(), O_RDONLY | O_CLOEXEC));
+  struct flock probe {
+    .l_type = F_WRLCK
+  };
+  return index ? ::fcntl(index.get(), F_OFD_GETLK, &probe) != 0 || probe.l_type != F_UNLCK : errno != ENOENT;
 }
 
 void Version::create(const Version* base) {
@@ -83,7 +84,13 @@ void Version::create(const Version* base) {
     const std::string name = segment_file_name(segment.id());
     if (base != nullptr && base->open_file(name)) disk_.link(base->folder() / name, staged / name);
   }
+  if (base != nullptr && base->id() == id_ && !manifest->has_copy()) {
+    // Not a link, since each version's index is its lease.
+    std::filesystem::copy_file(base->folder() / index_file_name, staged / index_file_name);
+    disk_.sync(disk_.open(staged / index_file_name));
+  }
   save_manifest(disk_, staged, *manifest);
+  count_occupied();
   move_to(Path(staged).replace_extension());
 }
 
@@ -191,9 +198,11 @@ File Version::reset_index(const IndexVisitor& found) {
 Fd Version::lease(bool repair) {
   const std::lock_guard lock(index_mutex_);
   Fd index = open_index(repair);
-  // Only a reader can be holding the lock exclusively, which must not keep others waiting, and is a lease too.
-  const std::lock_guard no_probe(mutex_);
-  if (::flock(index.get(), LOCK_SH | LOCK_NB) != 0 && errno != EWOULDBLOCK) fail_errno("lock an index");
+  // With a read-only descriptor, no reader can take the kind of lock that would keep another's out.
+  struct flock shared {
+    .l_type = F_RDLCK
+  };
+  if (::fcntl(index.get(), F_OFD_SETLK, &shared) != 0) fail_errno("lock an index");
   return index;
 }
 
@@ -346,6 +355,11 @@ bool Version::try_remove() {
     if (is_open()) return false;
     const std::lock_guard lock(mutex_);
     removed_ = true;
+  }
+  // Or a reader could hold on to the space, uncounted, by keeping a segment's descriptor without the lease.
+  std::error_code gone;
+  for (const Path& path : std::filesystem::directory_iterator(folder(), gone)) {
+    if (path.extension() == ".segment" && hard_link_count(path, gone) == 1) resize_file(path, 0, gone);
   }
   disk_.remove(folder());
   return true;

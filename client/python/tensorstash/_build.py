@@ -1,13 +1,15 @@
 """Building a dataset from a function of many inputs."""
 
+import collections
 import contextlib
 import os
 import time
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from typing import Any
 
-from tensorstash import _build_pool, _core, _keys
+from tensorstash import _build_pool, _checks, _core, _hosts, _keys
 from tensorstash._build_work import Function, Piece, pieces_of
+from tensorstash._checks import Check
 from tensorstash._connection import Connection
 from tensorstash._dataset import Dataset
 from tensorstash._errors import Error, InvalidArgument, Unavailable
@@ -15,6 +17,8 @@ from tensorstash._progress_bar import ProgressBar
 
 _CHECKPOINT_SECONDS = 0.5
 _RESTARTS_MAX = 3
+
+_calls: collections.Counter[str] = collections.Counter()
 
 
 def build(
@@ -27,6 +31,8 @@ def build(
     mode: str,
     settings: tuple[str, bool, str | None],
     progress: bool,
+    checks: list[Check] | None,
+    given_part: tuple[int, int] | None,
 ) -> Dataset:
     """`settings` are the writer's codec, filters and metadata."""
     if not callable(function):
@@ -38,25 +44,80 @@ def build(
     inputs = _as_sequence(given_inputs)
     key = _key_of(connection, function, inputs, version).with_part("metadata", settings[2])
 
-    restarts = 0
-    while True:
-        with _keys.turn(connection, f"build {_keys.digest(name)}"):
-            writer = _core.Writer(connection, name, mode, *settings, None, build_key=key.text, origin=key.origin)
-            opened = writer._opened()
-            try:
-                if not opened["sealed"]:
-                    if previous and previous["origin"] not in (b"", key.origin.encode()) and not opened["checkpoint"]:
-                        _keys.log.warning("%r is built afresh: %s", name, key.change_from(previous))
-                    with ProgressBar(name, opened["checkpoint"], len(inputs), progress) as bar:
-                        _fill(writer, _pieces(function, inputs, opened["checkpoint"], workers), bar)
-                return Dataset(connection, name)
-            except Unavailable:
-                if writer._is_open() or restarts == _RESTARTS_MAX:
-                    raise
-            finally:
-                writer.abandon()
+    part = _hosts.part(given_part)
+    if part is not None and connection.status()["remote"] is None:
+        if given_part is not None:
+            raise InvalidArgument("a build in parts needs a remote to join them in; give serve() a remote=")
+        part = None
+    encoded_checks = None if checks is None else _checks.encode(checks)
+    if encoded_checks:
+        key = key.with_part("checks", encoded_checks)
+
+    def open_writer(mode: str) -> _core.Writer:
+        return _core.Writer(
+            connection,
+            name,
+            mode,
+            *settings,
+            None,
+            build_key=key.text,
+            origin=key.origin,
+            checks=encoded_checks,
+            part=part,
+        )
+
+    share = range(len(inputs))
+    if part is not None:
+        share = range(len(inputs) * part.number // part.of, len(inputs) * (part.number + 1) // part.of)
+
+    def fill(writer: _core.Writer) -> None:
+        nonlocal previous
+        done = max(writer._opened()["checkpoint"], share.start)
+        if previous and previous["origin"] not in (b"", key.origin.encode()) and done == share.start:
+            _keys.log.warning("%r is built afresh: %s", name, key.change_from(previous))
+        previous = None
+        with ProgressBar(name, done, share.stop, progress) as bar:
+            _fill(writer, _pieces(function, _First(inputs, share.stop), done, workers), bar)
+
+    # The ranks on one host make one call each, and only the first builds, even with mode="replace".
+    _calls[name] += 1
+    task = _keys.digest(_hosts.job(), _calls[name], key.text, part) if "WORLD_SIZE" in os.environ or part else ""
+    with _keys.turn(connection, f"build {_keys.digest(name)}", task, _core.process_age_ms() if task else 0) as first:
+        _run(open_writer, mode if first else "create", fill)
+        if part is None:
+            return Dataset(connection, name)
+    with _keys.turn(connection, f"await {_keys.digest(name)}"):
+        connection.await_parts(name, key.text, part, progress)
+    return Dataset(connection, name)
+
+
+def _run(open_writer: Callable[[str], _core.Writer], mode: str, fill: Callable[[_core.Writer], None]) -> None:
+    for restarts_left in range(_RESTARTS_MAX, -1, -1):
+        writer = open_writer(mode)
+        try:
+            return None if writer._opened()["sealed"] else fill(writer)
+        except Unavailable:
+            if writer._is_open() or not restarts_left:
+                raise
+        finally:
+            writer.abandon()
         # The daemon went away.
-        restarts, mode, previous = restarts + 1, "create", None
+        mode = "create"
+    return None
+
+
+class _First(Sequence[Any]):
+    """The inputs before `count`."""
+
+    def __init__(self, inputs: Sequence[Any], count: int) -> None:
+        self._inputs = inputs
+        self._count = count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._inputs[index]
 
 
 def _as_sequence(inputs: Any) -> Sequence[Any]:

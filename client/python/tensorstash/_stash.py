@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, overload
 
-from tensorstash import _core, _metadata
+from tensorstash import _core, _hosts, _metadata
 from tensorstash._cache import Cache
 from tensorstash._checks import Check
 from tensorstash._connection import Connection, user_text
@@ -53,8 +53,18 @@ class Stash:
         that adds to the dataset keeps them unless it gives its own.
         """
         stored_metadata = None if metadata is None else _metadata.encode(metadata)
+        part = None if length is None else _hosts.part()
         return Writer(
-            self._connection.of(owner), name, mode, codec, bool(filters), stored_metadata, length, checks, check_percent
+            self._connection.of(owner),
+            name,
+            mode,
+            codec,
+            bool(filters),
+            stored_metadata,
+            length,
+            checks,
+            check_percent,
+            part,
         )
 
     @overload
@@ -105,7 +115,9 @@ class Stash:
         codec: Literal["snappy", "zstd", "none"] = "snappy",
         filters: bool = True,
         metadata: object = None,
+        checks: Iterable[Check] | None = None,
         progress: bool = True,
+        part: tuple[int, int] | None = None,
         owner: Owner = None,
     ) -> Dataset:
         """Stores what `fn(input)` yields for each input, in their order, and opens the dataset.
@@ -113,11 +125,17 @@ class Stash:
         `fn` runs in `workers` forked processes: by default one for each core, and with 0 in this process. With the same
         function and inputs, an interrupted build goes on and a finished one returns at once; with others it starts
         afresh, as it always does with mode="replace". `version` stands in for the function.
+
+        With a remote, under torchrun or Slurm, each host makes its share of the inputs and waits for the others.
+        `part` is (number, count), where no launcher says which share is this host's.
         """
         from tensorstash._build import build
 
         settings = codec, bool(filters), None if metadata is None else _metadata.encode(metadata)
-        return build(self._connection.of(owner), name, fn, inputs, workers, version, mode, settings, progress)
+        listed = None if checks is None else list(checks)
+        return build(
+            self._connection.of(owner), name, fn, inputs, workers, version, mode, settings, progress, listed, part
+        )
 
     def import_files(
         self,

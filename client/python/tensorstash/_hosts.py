@@ -1,0 +1,55 @@
+"""Where this process stands in a job that a launcher has spread over hosts."""
+
+import os
+import socket
+from typing import NamedTuple
+
+from tensorstash import _core, _keys
+from tensorstash._errors import InvalidArgument
+
+_JOB_VARIABLES = ("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT", "SLURM_JOB_ID", "SLURM_STEP_ID")
+
+
+class Part(NamedTuple):
+    number: int
+    of: int
+    job: str
+
+
+def job() -> object:
+    """What the ranks of one job have in common: their launcher's variables, or else their parent."""
+    if "WORLD_SIZE" in os.environ or "SLURM_STEP_ID" in os.environ:
+        return [os.environ.get(variable) for variable in _JOB_VARIABLES]
+    return socket.gethostname(), os.getppid()
+
+
+def part(given: tuple[int, int] | None = None) -> Part | None:
+    """This host's share of a fill, unless it is the only host."""
+    if given is not None and not (isinstance(given, tuple | list) and len(given) == 2):
+        raise TypeError(f"part must be (number, count), not {given!r}")
+    number, count = _from_launcher() if given is None else (_core.count(value, "part") for value in given)
+    if not 0 <= number < count < 2**32:
+        raise InvalidArgument(f"there is no part {number} of {count}; the first is 0")
+    # Only a launcher's variables are the same on every host.
+    shared = [os.environ.get(variable) for variable in _JOB_VARIABLES]
+    return Part(number, count, _keys.digest(shared)) if count > 1 else None
+
+
+def _from_launcher() -> tuple[int, int]:
+    if found := _numbers("GROUP_RANK", "GROUP_WORLD_SIZE"):
+        return found[0], found[1]
+    if found := _numbers("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
+        return found[0] // max(found[2], 1), -(-found[1] // max(found[2], 1))
+    if found := _numbers("SLURM_NODEID", "SLURM_STEP_NUM_NODES") or _numbers("RANK", "WORLD_SIZE"):
+        return found[0], found[1]
+    # A batch script's own process has a node too, but only the tasks of a step work together.
+    if "SLURM_STEP_ID" in os.environ and (found := _numbers("SLURM_NODEID", "SLURM_NNODES")):
+        return found[0], found[1]
+    found = _numbers("SLURM_PROCID", "SLURM_NTASKS") if "SLURM_STEP_ID" in os.environ else []
+    return (found[0], found[1]) if found else (0, 1)
+
+
+def _numbers(*variables: str) -> list[int]:
+    """Empty unless all are set."""
+    values = [os.environ.get(variable, "").strip() for variable in variables]
+    return [int(value) for value in values] if all(value.isdecimal() for value in values) else []

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "daemon/remote/blocks.h"
+
+namespace tensorstash::daemon {
+
+/// A read-through copy: finds out which blocks its readers need, and has them fetched. Thread-safe.
+class Copy {
+ public:
+  /// Elements that are on the disk, and stay while `claim` lives.
+  struct Fetched {
+    size_t count = 0;
+    std::shared_ptr<Blocks::Claim> claim;
+  };
+
+  Copy(std::shared_ptr<Blocks> blocks, Space& space);
+
+  Blocks& blocks() const { return *blocks_; }
+  const std::shared_ptr<Version>& version() const { return blocks_->files().version(); }
+  /// What its readers share. It is a Hold too, and nothing is fetched ahead once the last has let go.
+  std::shared_ptr<MappedVersion> mapped();
+
+  /// Fetches the first of the elements, as many as is sensible at once.
+  Fetched fetch(std::span<const uint64_t> indices, const Watch& watch);
+  /// Waits only for their index entries.
+  void prefetch(std::span<const uint64_t> indices, const Watch& watch);
+  /// What a reader needs to be given a segment's definitions, or with `all` its file.
+  std::shared_ptr<Blocks::Claim> fetch_segment(uint32_t position, bool all, const Watch& watch);
+  /// As Version::stored_order.
+  std::vector<uint64_t> stored_order(uint64_t first, uint64_t count, const Watch& watch);
+  std::shared_ptr<Blocks::Claim> fetch_all(const Watch& watch);
+
+ private:
+  struct Readers {
+    std::mutex mutex;
+    std::weak_ptr<MappedVersion> mapped;
+  };
+
+  const Manifest& manifest() const { return blocks_->files().manifest(); }
+  std::vector<Range> entries_of(std::span<const uint64_t> indices) const;
+  std::vector<Range> records_of(std::span<const uint64_t> indices, MappedVersion& mapped) const;
+  std::vector<Range> with_definitions(std::vector<Range> records) const;
+  std::vector<Range> rests_of(std::span<const uint64_t> indices, MappedVersion& mapped) const;
+  Fetched fetch_up_to(std::span<const uint64_t> indices, const Watch& watch);
+  void note_misses(std::span<const Range> ranges, size_t elements, const std::shared_ptr<MappedVersion>& reader);
+
+  const std::shared_ptr<Blocks> blocks_;
+  Space& space_;
+  const std::shared_ptr<Readers> readers_ = std::make_shared<Readers>();
+  /// Elements that had to be fetched though nobody had asked ahead.
+  std::atomic<uint64_t> misses_ = 0;
+  std::atomic<uint64_t> next_in_order_ = 0;
+};
+
+}  // namespace tensorstash::daemon

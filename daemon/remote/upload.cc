@@ -1,0 +1,100 @@
+#include "daemon/remote/upload.h"
+
+#include <numeric>
+#include <unordered_map>
+
+#include "codec/fail.h"
+#include "daemon/store/segment_file.h"
+
+namespace tensorstash::daemon {
+namespace {
+
+constexpr unsigned uploads_at_once = 8;
+constexpr int rounds_max = 3;
+
+void put_piece(const Location& location, const Piece& piece, Bytes content, const Attempt& attempt) {
+  // The sums go last, so that a piece that has them is whole.
+  location.objects().put(location.data_folder() + piece.object, content, attempt);
+  location.objects().put(location.data_folder() + piece.sums_object(), bytes_of(Sums::make(piece, content)),
+                         {attempt.patience, [&](uint64_t /*bytes*/) { attempt.on_progress(content.size()); }});
+}
+
+bool is_sound(const Fd& file, const Piece& piece) {
+  if (!file || file.size() < piece.file_offset + piece.size) return false;
+  return piece.segment == nullptr || are_elements_sound(file, *piece.segment);
+}
+
+}  // namespace
+
+uint64_t Uploader::send(const Version& version, const Manifest& manifest, uint32_t first, bool again) const {
+  std::vector<uint32_t> wanted(piece_count(manifest) - first);
+  std::iota(wanted.begin(), wanted.end(), first);
+  const auto bytes_of_wanted = [&] {
+    uint64_t bytes = 0;
+    for (const uint32_t number : wanted) bytes += piece_of(manifest, number).size;
+    return bytes;
+  };
+  const uint64_t total = bytes_of_wanted();
+  uint64_t sent = 0;
+  // It looks again in the end, since a cleaning may have come in while this host was suspended.
+  for (int round = 0; true; ++round) {
+    if (round > 0 || !again) wanted = absent(manifest, first);
+    if (wanted.empty()) return sent;
+    if (round == rounds_max) fail(Code::unavailable, "what is sent to {} does not stay there", quote(location_.url()));
+    sent += bytes_of_wanted();
+    std::atomic<uint64_t> done = total - bytes_of_wanted();
+    watch_.in_parallel(wanted.size(), uploads_at_once, [&](size_t i, const Watch& watch) {
+      const Piece piece = piece_of(manifest, wanted[i]);
+      const Fd file = version.open_file(piece.file);
+      if (!is_sound(file, piece)) {
+        fail(Code::data_loss, "{} is damaged here, so it is not sent; `tensorstash verify` says more",
+             quote(manifest.name()));
+      }
+      const Mapping mapping(file, piece.file_offset + piece.size);
+      const MappedReads guard;
+      uint64_t counted = 0;
+      const auto on_progress = [&](uint64_t bytes) {
+        watch.check();
+        if (bytes > counted) done += bytes - std::exchange(counted, bytes);
+        watch.show(done, total);
+      };
+      put_piece(location_, piece, mapping.bytes().subspan(piece.file_offset), {watch.patience, on_progress});
+      on_progress(piece.size);
+      counters_.remote_sent_bytes += piece.size;
+    });
+  }
+}
+
+void Uploader::send(const Piece& piece, Bytes content) const {
+  put_piece(location_, piece, content, watch_.attempt());
+  counters_.remote_sent_bytes += content.size();
+}
+
+std::vector<uint32_t> Uploader::absent(const Manifest& manifest, uint32_t first) const {
+  const std::string folder = location_.data_folder();
+  if (first > 0) return absent_one_by_one(manifest, first);
+  std::unordered_map<std::string, uint64_t> sizes;
+  for (const ObjectStore::Entry& entry : location_.objects().list(folder, watch_.attempt())) {
+    sizes.emplace(entry.key.substr(folder.size()), entry.size);
+  }
+  std::vector<uint32_t> numbers;
+  for (uint32_t number = first; number < piece_count(manifest); ++number) {
+    const Piece piece = piece_of(manifest, number);
+    if (!sizes.contains(piece.sums_object()) || sizes[piece.object] != piece.size) numbers.push_back(number);
+  }
+  return numbers;
+}
+
+/// For a part, since a listing would go through every other host's pieces too.
+std::vector<uint32_t> Uploader::absent_one_by_one(const Manifest& manifest, uint32_t first) const {
+  std::vector<uint32_t> numbers(piece_count(manifest) - first);
+  watch_.in_parallel(numbers.size(), uploads_at_once, [&](size_t i, const Watch& watch) {
+    const auto number = static_cast<uint32_t>(first + i);
+    const std::string key = location_.data_folder() + piece_of(manifest, number).sums_object();
+    numbers[i] = location_.objects().tag_of(key, watch.attempt()) ? UINT32_MAX : number;
+  });
+  std::erase(numbers, UINT32_MAX);
+  return numbers;
+}
+
+}  // namespace tensorstash::daemon
