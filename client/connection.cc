@@ -1,7 +1,5 @@
 #include "client/connection.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <unistd.h>
@@ -22,6 +20,8 @@ namespace {
 /// How often a wait wakes to see whether it has been interrupted.
 constexpr timeval wait_slice = {0, 50'000};
 using When = Disconnected::When;
+/// For each of a host's addresses.
+constexpr std::chrono::seconds connect_time_max{10};
 constexpr size_t reply_bytes_max = 1024 * limits::MiB;
 
 /// The sockets that a forked child must close.
@@ -43,9 +43,29 @@ OpenSockets& open_sockets() {
   return *sockets;
 }
 
-template <typename T>
-void set_option(int socket, int level, int name, T value) {
-  ::setsockopt(socket, level, name, &value, sizeof value);
+[[noreturn]] void fail_handshake(const TlsFailure& failure, const Endpoint& endpoint) {
+  const std::string address = quote(endpoint.address.text());
+  switch (failure.cause) {
+    case TlsFailure::Cause::hung_up:
+      throw Disconnected(fmt::format("the daemon at {} hung up before TLS was set up", address), When::before_request);
+    case TlsFailure::Cause::not_tls:
+      fail(Code::invalid_argument, "what listens at {} does not speak TLS; check the port, or write tcp://", address);
+    case TlsFailure::Cause::untrusted:
+      fail(Code::permission_denied,
+           "the certificate of {} is not trusted by {} ({}); run `tensorstash certificate` on the daemon's host, and "
+           "give a file with its output as ca= or in $TENSORSTASH_CA",
+           address, endpoint.ca.empty() ? "this system" : quote(endpoint.ca), failure.what());
+    case TlsFailure::Cause::wrong_name:
+      fail(Code::permission_denied,
+           "the certificate of {} is not for {}; connect by a name that it has, or add this one to [tls] names in "
+           "the daemon's settings",
+           address, quote(endpoint.address.host));
+    case TlsFailure::Cause::out_of_date:
+      fail(Code::permission_denied, "cannot trust {}: {}; check both hosts' clocks, or renew it and reload the daemon",
+           address, failure.what());
+    default:
+      fail(Code::unavailable, "cannot set up TLS 1.3 with {}: {}", address, failure.what());
+  }
 }
 
 }  // namespace
@@ -65,7 +85,9 @@ Connection::Socket::~Socket() {
 }
 
 Connection::Connection(const Endpoint& endpoint) : address_(quote(endpoint.address.text())) {
+  const TlsContext context = endpoint.address.tls ? client_context(endpoint.ca) : nullptr;
   connect(endpoint.address);
+  if (context) shake_hands(endpoint, context);
   wire::Request request;
   request.mutable_hello()->set_protocol(protocol_version);
   if (endpoint.address.kind == Address::Kind::tcp) request.mutable_hello()->set_token(endpoint.token);
@@ -86,23 +108,13 @@ void Connection::connect(const Address& address) {
   try {
     candidates = address.resolve();
   } catch (const Error& error) {
+    if (error.code() == Code::unavailable) throw Disconnected(error.what(), When::connecting);
     if (error.code() != Code::not_found) throw;
   }
   int number = ENOENT;
   for (const SocketAddress& candidate : candidates) {
-    do {
-      check_interrupt();
-      const int fd = socket_.emplace(candidate.family()).get();
-      set_option(fd, SOL_SOCKET, SO_RCVTIMEO, wait_slice);
-      set_option(fd, SOL_SOCKET, SO_SNDTIMEO, wait_slice);
-      if (candidate.family() == AF_UNIX) {
-        set_option(fd, SOL_SOCKET, SO_SNDBUF, send_buffer_bytes);
-      } else {
-        set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-      }
-      if (::connect(fd, candidate.get(), candidate.size) == 0) return;
-      number = errno;
-    } while (number == EINTR || number == EAGAIN || number == EINPROGRESS);
+    number = try_to_connect(candidate);
+    if (number == 0) return;
   }
   if (number == EACCES || number == EPERM) {
     fail(Code::permission_denied, "the socket of the daemon at {} is not open to this user", address_);
@@ -112,9 +124,42 @@ void Connection::connect(const Address& address) {
                      When::connecting);
 }
 
+int Connection::try_to_connect(const SocketAddress& address) {
+  const int fd = socket_.emplace(address.family()).get();
+  ::setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &wait_slice, sizeof wait_slice);
+  ::setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &wait_slice, sizeof wait_slice);
+  tune_socket(fd, address.family());
+  const auto due = std::chrono::steady_clock::now() + connect_time_max;
+  // Each call waits a moment. Over TCP, the next goes on with the same attempt.
+  while (true) {
+    check_interrupt();
+    if (::connect(fd, address.get(), address.size) == 0 || errno == EISCONN) return 0;
+    if (errno != EINTR && errno != EAGAIN && errno != EINPROGRESS && errno != EALREADY) return errno;
+    if (address.family() != AF_UNIX && std::chrono::steady_clock::now() > due) return ETIMEDOUT;
+  }
+}
+
+void Connection::shake_hands(const Endpoint& endpoint, const TlsContext& context) try {
+  tls_.emplace(context, socket_->get(), endpoint.address.host);
+  while (true) {
+    encrypted_.clear();
+    const bool done = tls_->shake_hands(encrypted_);
+    if (!encrypted_.empty()) send_as_is(std::array{encrypted_.bytes()});
+    if (done) return;
+    wait_for_input();
+  }
+} catch (const TlsFailure& failure) {
+  fail_handshake(failure, endpoint);
+}
+
+void Connection::wait_for_input() const {
+  pollfd watched{socket_->get(), POLLIN, 0};
+  while (::poll(&watched, 1, wait_slice.tv_usec / 1000) <= 0) check_patience();
+}
+
 bool Connection::has_input() const {
   pollfd watched{socket_->get(), POLLIN, 0};
-  return ::poll(&watched, 1, 0) > 0;
+  return (tls_ && tls_->has_input()) || ::poll(&watched, 1, 0) > 0;
 }
 
 void Connection::pause(bool failed, When when) const {
@@ -133,6 +178,18 @@ void Connection::check_patience() const {
 
 void Connection::send(std::span<const Bytes> pieces) {
   in_exchange_ = true;
+  if (!tls_) return send_as_is(pieces);
+  try {
+    tls_->encrypt_in_batches(pieces, encrypted_, [&](Bytes batch) {
+      send_as_is(std::array{batch});
+      return true;
+    });
+  } catch (const TlsFailure& failure) {
+    throw Disconnected(fmt::format("the connection to {} has broken: {}", address_, failure.what()));
+  }
+}
+
+void Connection::send_as_is(std::span<const Bytes> pieces) {
   std::array<iovec, 64> gathered;
   for (size_t skip = 0; !pieces.empty();) {
     const size_t count = std::min(pieces.size(), gathered.size());
@@ -156,7 +213,16 @@ void Connection::send(const wire::Request& request) {
   send(std::array{frame.bytes()});
 }
 
+void Connection::receive_over_tls(MutableBytes out) try {
+  while (!(out = out.subspan(tls_->read(out))).empty()) wait_for_input();
+} catch (const TlsFailure& failure) {
+  throw Disconnected(failure.cause == TlsFailure::Cause::hung_up
+                         ? fmt::format("the daemon at {} has gone away", address_)
+                         : fmt::format("the connection to {} has broken: {}", address_, failure.what()));
+}
+
 void Connection::receive(MutableBytes out) {
+  if (tls_) return receive_over_tls(out);
   while (!out.empty()) {
     iovec target{out.data(), out.size()};
     alignas(cmsghdr) std::array<uint8_t, CMSG_SPACE(sizeof(int))> control;

@@ -7,6 +7,7 @@
 #include "codec/frame.h"
 #include "codec/protocol.pb.h"
 #include "system/address.h"
+#include "system/tls.h"
 
 namespace tensorstash {
 
@@ -42,7 +43,7 @@ struct Endpoint {
 /// A forked child closes its copy, so that a connection ends with the process that made it.
 class Connection {
  public:
-  /// Connects and says hello.
+  /// Connects and says hello. Over TLS, the token goes only to a daemon whose certificate has been verified.
   explicit Connection(const Endpoint& endpoint);
 
   /// Whether the daemon has sent something, or hung up.
@@ -80,11 +81,19 @@ class Connection {
   };
 
   void connect(const Address& address);
+  /// Returns 0, or why it could not.
+  int try_to_connect(const SocketAddress& address);
+  void shake_hands(const Endpoint& endpoint, const TlsContext& context);
+  void send_as_is(std::span<const Bytes> pieces);
+  void receive_over_tls(MutableBytes out);
+  void wait_for_input() const;
   /// Called when a system call returned early: throws unless it is worth calling again.
   void pause(bool failed, Disconnected::When when) const;
 
   const std::string address_;
   std::optional<Socket> socket_;
+  std::optional<TlsStream> tls_;
+  Buffer encrypted_;
   Fd passed_;
   bool descriptor_dropped_ = false;
   bool in_exchange_ = false;

@@ -1,6 +1,5 @@
 find_package(Boost 1.81 REQUIRED)
 find_package(CLI11 REQUIRED)
-find_package(OpenSSL REQUIRED)
 find_package(spdlog REQUIRED)
 pkg_check_modules(systemd REQUIRED IMPORTED_TARGET libsystemd)
 
@@ -14,5 +13,5 @@ add_subdirectory(config)
 file(GLOB server_sources CONFIGURE_DEPENDS server/*.cc)
 add_executable(tensorstashd main.cc ${server_sources})
 target_link_libraries(tensorstashd
-  PRIVATE tensorstash_config tensorstash_requests Boost::headers CLI11::CLI11 PkgConfig::systemd)
+  PRIVATE tensorstash_config tensorstash_requests Boost::headers CLI11::CLI11 OpenSSL::SSL PkgConfig::systemd)
 install(TARGETS tensorstashd COMPONENT programs)

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <sys/un.h>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 #include <memory>
 
 #include "codec/fail.h"
+#include "codec/limits.h"
 
 namespace tensorstash {
 namespace {
@@ -57,6 +59,18 @@ Address SocketAddress::named() const {
   return address;
 }
 
+void tune_socket(int socket, int family) {
+  const auto set = [&](int level, int name, int value) { ::setsockopt(socket, level, name, &value, sizeof value); };
+  // Room for a whole frame, so that neither side sleeps in the middle of one. TCP finds its own size.
+  if (family == AF_UNIX) return set(SOL_SOCKET, SO_SNDBUF, limits::MiB);
+  constexpr int probes = 3;
+  set(IPPROTO_TCP, TCP_NODELAY, 1);
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, dead_peer_seconds / 2);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, dead_peer_seconds / 2 / probes);
+  set(IPPROTO_TCP, TCP_KEEPCNT, probes);
+}
+
 bool is_ip_address(const std::string& text) {
   in6_addr bytes{};
   return is_printable(text) &&
@@ -85,7 +99,6 @@ std::optional<Address> Address::parse_host_and_port(std::string_view text) {
 Address Address::parse(std::string_view text) {
   std::string_view rest = text;
   if (const bool tls = consume(rest, "tls://"); tls || consume(rest, "tcp://")) {
-    if (tls) fail(Code::unimplemented, "this release has no TLS, so it cannot use {}", quote(text));
     if (rest.ends_with('/')) rest.remove_suffix(1);
     if (std::optional<Address> address = parse_host_and_port(rest)) {
       address->tls = tls;

@@ -13,6 +13,8 @@ namespace tensorstash {
 
 /// Every daemon listens on this socket in its data folder.
 constexpr const char* folder_socket_name = "socket";
+/// A daemon that is its own certificate authority keeps that in this file of its data folder.
+constexpr const char* authority_file_name = "authority.pem";
 /// Every data folder has this folder in it.
 constexpr const char* versions_folder_name = "versions";
 inline bool holds_store(const std::filesystem::path& folder) {
@@ -22,8 +24,10 @@ inline bool holds_store(const std::filesystem::path& folder) {
 /// The status with which tensorstashd exits when another on this host has the folder.
 constexpr int folder_busy_status = 75;
 
-/// For a Unix socket: room for a whole frame, so that neither side sleeps in the middle of one.
-constexpr int send_buffer_bytes = 1 << 20;
+/// How long an idle TCP connection outlives a peer whose host has gone silent.
+constexpr int dead_peer_seconds = 60;
+/// Sets the options that both ends of a connection want.
+void tune_socket(int socket, int family);
 
 bool is_ip_address(const std::string& text);
 /// Whether a certificate can name it. It may start with "*.".

@@ -4,9 +4,11 @@
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
-#include "codec/fail.h"
+#include <algorithm>
+
 #include "codec/limits.h"
 #include "daemon/remote/remotes.h"
+#include "daemon/server/certificates.h"
 #include "daemon/server/log.h"
 #include "daemon/server/server.h"
 #include "daemon/server/systemd.h"
@@ -15,17 +17,19 @@ namespace tensorstash::daemon {
 namespace {
 
 /// What a reload can change.
-void apply(const Settings& settings, Store& store) {
+void apply(const Settings& settings, Store& store, Certificates& certificates) {
+  // First, since it alone can fail.
+  certificates.apply(settings.tls);
   set_verbose(settings.verbose);
   store.space().set_limits(settings.space);
 }
 
 /// Returns what an admin should be told, if anything.
-std::string reload(const SettingOptions& options, const Settings& running, Store& store) {
+std::string reload(const SettingOptions& options, const Settings& running, Store& store, Certificates& certificates) {
   std::string note;
   try {
     const Settings wanted = load_settings(options);
-    apply(wanted, store);
+    apply(wanted, store, certificates);
     spdlog::info("reloaded the settings");
     for (const std::string& key : changes_for_restart(running, wanted)) {
       note += (note.empty() ? "a restart is needed for the change to " : ", ") + quote(key);
@@ -40,7 +44,7 @@ std::string reload(const SettingOptions& options, const Settings& running, Store
 
 }  // namespace
 
-void check_settings(const SettingOptions& options) { load_settings(options); }
+void check_settings(const SettingOptions& options) { load_certificate(load_settings(options).tls); }
 
 void run_daemon(const DaemonOptions& options) {
   hold_reloads();
@@ -56,8 +60,9 @@ void run_daemon(const DaemonOptions& options) {
   const FolderLock lock(disk, settings.data);
   Store store(disk, settings.data);
   Tokens tokens(disk, settings.data);
-  apply(settings, store);
   std::list<Listener> listeners = open_listeners(settings, std::move(inherited));
+  Certificates certificates(disk, settings.data, std::ranges::any_of(listeners, &Listener::is_tls));
+  apply(settings, store, certificates);
   if (options.detach) {
     if (::daemon(0, 0) != 0) fail_errno("detach");
     log_to_folder(settings.data);
@@ -66,10 +71,9 @@ void run_daemon(const DaemonOptions& options) {
   spdlog::info("tensorstashd {} is serving {}", TENSORSTASH_VERSION, quote(settings.data.native()));
   Remotes remotes(disk, store, settings.data, settings.remote);
   Monitor monitor(store, settings.data, settings.remote);
-  const auto certificate = []() -> std::string { fail(Code::not_found, "this daemon has no certificate"); };
-  serve({store, tokens, monitor, remotes, certificate}, lock, listeners,
+  serve({store, tokens, monitor, remotes, [&] { return certificates.to_trust(); }}, certificates, lock, listeners,
         {.status = "Serving " + quote(settings.data.native()), .idle_exit = options.idle_exit, .reload = [&] {
-           return reload(options.settings, settings, store);
+           return reload(options.settings, settings, store, certificates);
          }});
   spdlog::info("stopped");
 }

@@ -29,7 +29,7 @@ using Acceptor = asio::basic_socket_acceptor<asio::generic::stream_protocol>;
 constexpr auto tick = 1s;
 /// How often to look for stalled clients while others queue behind them.
 constexpr auto hurried_tick = 100ms;
-constexpr auto loitering_max = 10s;
+constexpr auto loitering_max = 5s;
 constexpr auto accept_retry = 50ms;
 /// How long a stop waits for the answers to requests that are under way, and how often it looks.
 constexpr auto stop_grace = 3s;
@@ -49,14 +49,15 @@ void log_failure(const std::exception_ptr& failure) {
 /// Accepts connections and keeps house. All of it runs on one strand.
 class Server {
  public:
-  Server(const Services& services, const FolderLock& lock, const ServerOptions& options, unsigned cores)
-      : lock_(lock), options_(options), context_(services, cores) {}
+  Server(const Services& services, Certificates& certificates, const FolderLock& lock, const ServerOptions& options,
+         unsigned cores)
+      : lock_(lock), options_(options), context_(services, certificates, cores) {}
 
   void run(std::list<Listener>& listeners, unsigned threads) {
     for (Listener& listener : listeners) {
       acceptors_.emplace_back(strand_, asio::generic::stream_protocol(listener.family(), 0),
                               listener.take_socket().release());
-      asio::co_spawn(strand_, accept(acceptors_.back()), log_failure);
+      asio::co_spawn(strand_, accept(acceptors_.back(), listener.is_tls()), log_failure);
     }
     asio::co_spawn(strand_, take_signals(), log_failure);
     asio::co_spawn(strand_, keep_house(), log_failure);
@@ -70,7 +71,7 @@ class Server {
   }
 
  private:
-  Task<> accept(Acceptor& acceptor) {
+  Task<> accept(Acceptor& acceptor, bool tls) {
     asio::steady_timer pause(strand_);
     for (bool warned = false; acceptor.is_open();) {
       boost::system::error_code error;
@@ -84,16 +85,18 @@ class Server {
         co_await pause.async_wait(asio::use_awaitable);
         continue;
       }
-      start_session(std::move(socket));
+      start_session(std::move(socket), tls);
     }
   }
 
-  void start_session(Socket socket) try {
+  void start_session(Socket socket, bool tls) try {
     last_busy_ = Clock::now();
-    const auto session = std::make_shared<Session>(context_, std::move(socket));
+    const auto session = std::make_shared<Session>(context_, std::move(socket), tls);
     sessions_.push_back(session);
     asio::co_spawn(session->socket().executor(), session->run(),
                    [session](const std::exception_ptr& failure) { log_failure(failure); });
+  } catch (const boost::system::system_error& error) {
+    spdlog::trace("a connection ended at once: {}", error.what());
   } catch (const std::exception& error) {
     spdlog::warn("cannot serve a connection: {}", error.what());
   }
@@ -155,14 +158,17 @@ class Server {
     }
   }
 
-  /// Drops clients who never got in, and those stalled in mid-frame if others are waiting for their memory.
+  /// Drops clients who never got in or whose token has been revoked, and those stalled in mid-frame if others are
+  /// waiting for their memory.
   void drop_bad_sessions() {
     std::erase_if(sessions_, [](const auto& session) { return session.expired(); });
     const Clock::time_point now = Clock::now();
     const bool others_wait = context_.budget.has_queue();
     for (const auto& weak : sessions_) {
       const auto session = weak.lock();
-      if (session && ((others_wait && session->is_hoarding()) || session->is_loitering(now - loitering_max))) {
+      if (!session) continue;
+      if ((others_wait && session->is_hoarding()) || session->is_loitering(now - loitering_max) ||
+          session->has_outstayed_token()) {
         session->socket().shut_down();
       }
     }
@@ -216,10 +222,10 @@ class Server {
 
 void hold_reloads() { mask_reloads(SIG_BLOCK); }
 
-void serve(const Services& services, const FolderLock& lock, std::list<Listener>& listeners,
+void serve(const Services& services, Certificates& certificates, const FolderLock& lock, std::list<Listener>& listeners,
            const ServerOptions& options) {
   const unsigned cores = usable_cores();
-  Server(services, lock, options, cores).run(listeners, std::clamp(cores / 4, 1U, 8U));
+  Server(services, certificates, lock, options, cores).run(listeners, std::clamp(cores / 4, 1U, 8U));
 }
 
 }  // namespace tensorstash::daemon

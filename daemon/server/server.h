@@ -11,6 +11,8 @@
 
 namespace tensorstash::daemon {
 
+class Certificates;
+
 struct ServerOptions {
   /// For the service manager.
   std::string status;
@@ -24,7 +26,7 @@ struct ServerOptions {
 void hold_reloads();
 
 /// Serves until SIGTERM, SIGINT or the idle time. Returns once all that was received is durable.
-void serve(const Services& services, const FolderLock& lock, std::list<Listener>& listeners,
+void serve(const Services& services, Certificates& certificates, const FolderLock& lock, std::list<Listener>& listeners,
            const ServerOptions& options);
 
 }  // namespace tensorstash::daemon

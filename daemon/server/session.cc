@@ -26,10 +26,12 @@ constexpr size_t records_frame_bytes = limits::MiB;
 
 }  // namespace
 
-Session::Session(Context& context, Socket socket)
+Session::Session(Context& context, Socket socket, bool tls)
     : context_(context),
-      socket_(std::move(socket)),
+      socket_(std::move(socket), tls),
       alarm_(socket_.executor(), asio::steady_timer::time_point::max()),
+      tls_(tls),
+      seat_(context.roster, socket_.source(), socket_.handle()),
       share_(context.budget) {
   ++context_.connections;
 }
@@ -39,6 +41,8 @@ Session::~Session() { --context_.connections; }
 Task<> Session::run() {
   std::exception_ptr refusal;
   try {
+    if (tls_) co_await shake_hands();
+    co_await greet();
     co_await converse();
   } catch (const boost::system::system_error& error) {
     spdlog::trace("a connection ended: {}", error.what());
@@ -55,7 +59,7 @@ Task<> Session::run() {
   share_.release();
   if (!refusal || stopping_) co_return;
   try {
-    unwelcome_since_ = std::chrono::steady_clock::now();
+    seat_.dismiss();
     wire::Reply reply = requests_ ? requests_->refuse(refusal) : error_reply(refusal);
     co_await send(std::move(reply));
     co_await socket_.discard_input();
@@ -64,17 +68,32 @@ Task<> Session::run() {
   }
 }
 
-Task<> Session::converse() {
-  const bool has_room = context_.connections <= limits::connections;
+Task<> Session::shake_hands() {
+  co_await socket_.read_tls_opening();
+  for (bool done = false; !done;) {
+    co_await run_on(context_.compute, [&] { done = socket_.shake_hands(context_.certificates); });
+    co_await socket_.continue_handshake(done);
+  }
+}
+
+Task<> Session::greet() {
   const FrameHeader header = co_await socket_.read_header(hello_bytes_max);
-  wire::Request request = co_await read_request(header);
-  co_await run_on(context_.disk, [&] { requests_.emplace(context_.services, socket_.peer(), request, line()); });
+  const wire::Request request = co_await read_request(header);
+  co_await run_on(context_.disk, [&] {
+    const Peer& peer = socket_.peer();
+    requests_.emplace(context_.services, peer, request, line());
+    const Caller caller =
+        peer.user ? Caller::local(*peer.user, {}) : context_.services.tokens.identify(request.hello().token());
+    seat_.admit(caller.user, caller.is_admin);
+  });
+  admitted_ = true;
   wire::Reply welcome;
   welcome.set_protocol(protocol_version);
-  if (!has_room) fail(Code::resource_exhausted, "the daemon is at its limit of {} connections", limits::connections);
-  unwelcome_since_ = std::chrono::steady_clock::time_point::max();
   co_await send(std::move(welcome));
+}
 
+Task<> Session::converse() {
+  wire::Request request;
   while (true) {
     const std::optional<FrameHeader> next = co_await next_header();
     if (!next) {
@@ -193,8 +212,9 @@ Task<> Session::send_records(const wire::Request& request) {
     co_await run_on(request.read().decode() ? context_.compute : context_.disk, [&] {
       if (!stream) stream.emplace(requests_->read(request.read()));
       last = stream->send([&](std::span<const Bytes> pieces) { return socket_.write_some(pieces); }, *frames);
+      socket_.seal(*frames);
     });
-    co_await socket_.write(frames->bytes());
+    co_await socket_.write_sealed(frames->bytes());
     context_.replies.give_back(std::move(frames));
     if (!request_holds_share) share_.release();
   }

@@ -16,12 +16,15 @@ namespace tensorstash::daemon {
 class Session : public std::enable_shared_from_this<Session> {
  public:
   /// The socket's executor is a strand.
-  Session(Context& context, Socket socket);
+  Session(Context& context, Socket socket, bool tls);
   ~Session();
 
   FrameSocket& socket() { return socket_; }
   /// Whether it still has not said hello, or has been refused and not left, and has been so since before `since`.
-  bool is_loitering(std::chrono::steady_clock::time_point since) const { return unwelcome_since_.load() < since; }
+  bool is_loitering(std::chrono::steady_clock::time_point since) const { return seat_.is_stranger_since(since); }
+  /// Whether its token was found revoked at an earlier call too. The time between lets a busy client be told why.
+  /// From one thread at a time.
+  bool has_outstayed_token() { return std::exchange(found_revoked_, admitted_ && requests_->is_revoked()); }
   /// Whether it holds a share of the frame budget while its peer does nothing.
   bool is_hoarding() const { return socket_.is_stalled() && share_.is_held(); }
 
@@ -34,6 +37,8 @@ class Session : public std::enable_shared_from_this<Session> {
   /// What a stop finds it doing.
   enum class Phase : uint8_t { between_requests, answering, other };
 
+  Task<> shake_hands();
+  Task<> greet();
   Task<> converse();
   /// Gives nothing if the daemon is stopping.
   Task<std::optional<FrameHeader>> next_header();
@@ -58,7 +63,10 @@ class Session : public std::enable_shared_from_this<Session> {
   Context& context_;
   FrameSocket socket_;
   asio::steady_timer alarm_;
-  std::atomic<std::chrono::steady_clock::time_point> unwelcome_since_ = std::chrono::steady_clock::now();
+  const bool tls_;
+  Roster::Seat seat_;
+  std::atomic<bool> admitted_ = false;
+  bool found_revoked_ = false;
   FrameBudget::Share share_;
   Phase phase_ = Phase::other;
   bool stopping_ = false;

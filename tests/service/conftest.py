@@ -6,6 +6,9 @@ from pathlib import Path
 import pytest
 from manager import Service
 
+import tensorstash as ts
+from daemons import Daemons
+
 
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch):
@@ -37,3 +40,23 @@ def service(folder):
 @pytest.fixture(params=["mapped", "client", "daemon"])
 def decode(request):
     return request.param
+
+
+@pytest.fixture
+def tls(service):
+    """A daemon that is its own authority, on a port that the service manager holds."""
+    service.port = service.hold_tcp_socket()
+    service.start()
+    service.secret, service.ca = service.token("trainer", "--write"), service.save_certificate()
+
+    def connect(host="127.0.0.1", **options):
+        return ts.connect(f"tls://{host}:{service.port}", **{"token": service.secret, "ca": service.ca} | options)
+
+    service.connect_with_tls = connect
+    return service
+
+
+@pytest.fixture
+def daemons(folder):
+    with Daemons() as started:
+        yield started

@@ -5,6 +5,7 @@ import fcntl
 import os
 import signal
 import socket
+import struct
 import subprocess
 import time
 
@@ -47,6 +48,36 @@ def run_daemon(*arguments, **options):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def make_certificate(certificate, key, names, days=1, issuer=None):
+    """`issuer` is the paths of an earlier one's certificate and key. Without it, this one signs itself."""
+    request = ["openssl", "req", "-new", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"]
+    request += ["-keyout", key, "-subj", f"/CN={certificate.stem}", "-addext", f"subjectAltName={names}"]
+    request += [] if issuer else ["-addext", "basicConstraints=CA:TRUE"]
+    sign = ["openssl", "x509", "-req", "-days", str(days), "-copy_extensions", "copy", "-out", certificate]
+    sign += ["-CA", issuer[0], "-CAkey", issuer[1]] if issuer else ["-key", key]
+    subprocess.run(
+        sign, input=subprocess.run(request, capture_output=True, check=True).stdout, capture_output=True, check=True
+    )
+    return certificate, key
+
+
+def command(*arguments):
+    done = subprocess.run(["tensorstash", *arguments], capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def say_hello(peer, token=""):
+    """Returns the reply. The numbers are those of codec/protocol.proto."""
+    hello = b"\x08\x01\x12" + bytes([len(token)]) + token.encode()
+    peer.sendall(struct.pack("<I4sBB", len(hello) + 2, b"TSTC", 0x0A, len(hello)) + hello)
+    return peer.recv(4096)
+
+
+def is_welcome(reply):
+    return reply[4:8] == b"TSTC" and reply[8] != 0x0A
 
 
 class Service(contextlib.ExitStack):
@@ -132,6 +163,14 @@ class Service(contextlib.ExitStack):
 
     def connect(self, **options):
         return ts.connect(self.address, **options)
+
+    def token(self, name="trainer", *options):
+        return command("--address", self.address, "token", "create", name, *options).strip()
+
+    def save_certificate(self):
+        path = self.folder / "trusted.pem"
+        path.write_text(command("--address", self.address, "certificate"))
+        return path
 
     def journal(self):
         return (self.folder / "journal").read_text()

@@ -4,7 +4,7 @@ import stat
 from pathlib import Path
 
 import pytest
-from manager import free_port, keys_in, run_daemon, write
+from manager import free_port, keys_in, make_certificate, run_daemon, write
 
 import tensorstash as ts
 
@@ -20,7 +20,7 @@ def check(folder, content):
 
 def uncommented_sample(folder):
     text = re.sub(r"^#(?=\w)", "", SAMPLE.read_text(), flags=re.MULTILINE)
-    return text.replace("/etc/tensorstash", str(folder)).replace("tls://0.0.0.0", "tcp://127.0.0.1")
+    return text.replace("/etc/tensorstash", str(folder))
 
 
 def test_the_sample_is_valid_and_checking_it_touches_nothing(folder):
@@ -34,6 +34,7 @@ def test_the_sample_is_valid_and_checking_it_touches_nothing(folder):
 
 def test_every_example_in_the_sample_is_valid(folder):
     text = uncommented_sample(folder)
+    make_certificate(folder / "fullchain.pem", folder / "key.pem", "DNS:localhost")
     assert len(re.findall(r"^\w+ = ", text, flags=re.MULTILINE)) == 14
     done = check(folder, text)
     assert (done.returncode, done.stderr) == (0, "")
