@@ -2,18 +2,9 @@ import contextlib
 import itertools
 
 import pytest
-from faulty_proxy import FaultyProxy
 from object_driver import Store
 
-from benchmark import seaweed
-
 _numbers = itertools.count()
-
-
-@pytest.fixture(scope="session")
-def server():
-    with seaweed.serve() as started:
-        yield started
 
 
 @pytest.fixture
@@ -26,12 +17,6 @@ def open_store(tmp_path):
     """The store sees no variables but those given."""
     with contextlib.ExitStack() as stack:
         yield lambda url, environment=None: stack.enter_context(Store(url, environment or {}, tmp_path))
-
-
-@pytest.fixture
-def proxy(server):
-    with FaultyProxy(server.endpoint) as started:
-        yield started
 
 
 @pytest.fixture
