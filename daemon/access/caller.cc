@@ -55,7 +55,7 @@ Access Caller::access_to(const disk::Manifest& manifest) const {
 }
 
 void Caller::refuse(Owner owner, const std::string& name, Access had, Access needed) const {
-  const std::string whose = quote(name_of_user(user_of(owner)));
+  const std::string whose = quoted_user(user_of(owner));
   if (had == Access::none) {
     fail(Code::permission_denied, "user {} has shared no {} with you; they can do so with `tensorstash share`", whose,
          name.empty() ? "such dataset" : "dataset " + quote(name));
@@ -70,7 +70,7 @@ void Caller::refuse(Owner owner, const std::string& name, Access had, Access nee
 }
 
 void Caller::check_not_revoked() const {
-  if (revoked && *revoked) fail(Code::permission_denied, "the token has been revoked; ask for a new one");
+  if (is_revoked()) fail(Code::permission_denied, "the token has been revoked; ask for a new one");
 }
 
 }  // namespace tensorstash::daemon

@@ -37,6 +37,8 @@ struct Caller {
   Access access_to_all_of(Owner owner) const;
   /// Throws PermissionDenied, in words that do not tell whether a dataset that it cannot read exists.
   [[noreturn]] void refuse(Owner owner, const std::string& name, Access had, Access needed) const;
+  bool lists_all_owners() const { return !named_subject && subject == user; }
+  bool is_revoked() const { return revoked && *revoked; }
   /// Throws PermissionDenied if its token has been revoked.
   void check_not_revoked() const;
 
@@ -46,6 +48,8 @@ struct Caller {
   bool read_only = true;
   /// Whose datasets its names mean.
   Owner subject = nobody;
+  /// Whether it asked for that subject. Lists then hold nobody else's, even if the subject is itself.
+  bool named_subject = false;
   /// Set if it came with a token.
   std::shared_ptr<const std::atomic<bool>> revoked;
 };

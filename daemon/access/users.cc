@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "codec/fail.h"
+#include "daemon/access/caller.h"
 
 namespace tensorstash::daemon {
 namespace {
@@ -35,7 +36,7 @@ uint32_t id_named(int (*function)(const char*, Entry*, char*, size_t, Entry**), 
   if (const auto entry = is_printable(name) ? look_up(function, name.c_str(), text) : std::nullopt) return *entry.*id;
   uint32_t number = 0;
   const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
-  if (error != std::errc() || end != name.data() + name.size() || number == UINT32_MAX) {
+  if (error != std::errc() || end != name.data() + name.size() || number >= Caller::nobody) {
     fail(Code::invalid_argument, "there is no {} {} on the daemon's host", kind, quote(name.substr(0, 256)));
   }
   return number;
@@ -57,6 +58,10 @@ std::string name_of_group(gid_t group) {
   std::string text;
   const auto entry = look_up(::getgrgid_r, group, text);
   return entry ? entry->gr_name : std::to_string(group);
+}
+
+std::string quoted_user(uid_t user) try { return quote(name_of_user(user)); } catch (const Error&) {
+  return quote(std::to_string(user));
 }
 
 std::vector<gid_t> groups_of(uid_t user) {

@@ -4,6 +4,7 @@
 
 #include "codec/checks.h"
 #include "codec/fail.h"
+#include "codec/limits.h"
 #include "codec/names.h"
 #include "daemon/store/store.h"
 
@@ -11,6 +12,15 @@ namespace tensorstash::daemon {
 namespace {
 
 using Request = wire::Request::OpenWriter;
+
+/// A folder, and a block for each of its files.
+constexpr uint64_t empty_version_bytes = 5 * Space::block_bytes;
+
+/// What a writer's settings add to the two copies of a manifest.
+uint64_t added_bytes(const Request& request, const Manifest& manifest) {
+  const size_t had = manifest.metadata().size() + manifest.checks().size();
+  return 2 * (std::max(had, request.metadata().size() + request.checks().size()) - had);
+}
 
 bool lengths_agree(const Manifest& manifest, const Request& request) {
   return manifest.has_expected_length() == request.has_length() && manifest.expected_length() == request.length();
@@ -87,14 +97,79 @@ void Store::apply_settings(const Request& request, Manifest& manifest) {
   if (request.has_check_percent()) manifest.set_check_percent(request.check_percent());
 }
 
-std::shared_ptr<Version> Store::admit(const Caller& caller, Slot& slot, const Request& request) {
-  const std::shared_ptr<Version> sealed = registry_.find(slot.place).sealed;
-  const bool only_reads = sealed && !request.cache_key().empty() && request.mode() != Request::REPLACE;
-  check_access(caller, slot.place.name, only_reads ? Access::read : Access::write);
-  return choose_version(slot, request);
+std::shared_ptr<Store::Writer> Store::open_writer(const Caller& caller, const Request& request,
+                                                  std::function<bool()> has_hung_up) {
+  check_request(request);
+  const Place place{name_for(caller, request.name()), request.cache_key()};
+  // Before any lock, so that a stranger cannot tell from the wait that the name is in use.
+  check_access(caller, place.name, Access::read);
+  registry_.settle();
+  auto writer = std::make_shared<Writer>();
+  writer->caller_ = caller;
+  writer->slot_ = slot_for(place);
+  writer->id_ = ++last_writer_;
+  writer->has_hung_up_ = std::move(has_hung_up);
+  writer->all_or_nothing_ = request.all_or_nothing();
+  Slot& slot = *writer->slot_;
+  const std::shared_ptr<Slot> named = slot_for({place.name});
+
+  // Room cannot be made under the locks, so a writer that needs some chooses again once it has it.
+  for (Space::Promise room;;) {
+    uint64_t bytes = 0;
+    uint64_t sparse_bytes = 0;
+    {
+      const std::lock_guard name_lock(named->mutex);
+      std::unique_lock key_lock(slot.mutex, std::defer_lock);
+      if (named.get() != &slot) key_lock.lock();
+      const auto [version, extends] = choose_version(caller, slot, request);
+      if (!version) {
+        const auto base = extends ? registry_.find(place).sealed : nullptr;
+        bytes = empty_version_bytes + 2 * (request.ByteSizeLong() + (base ? base->manifest()->ByteSizeLong() : 0)) +
+                (base ? base->manifest()->length() * sizeof(uint64_t) : 0);
+        sparse_bytes = request.length() * sizeof(uint64_t);
+      } else if (!version->manifest()->sealed()) {
+        bytes = added_bytes(request, *version->manifest());
+      }
+      if (bytes == 0 || room) {
+        writer->version_ = version ? version : start_version(slot, request, extends);
+        attach(writer, request);
+        return writer;
+      }
+    }
+    room = space_.charge_new(place.name.owner, bytes, sparse_bytes);
+  }
 }
 
-std::shared_ptr<Version> Store::choose_version(Slot& slot, const Request& request) {
+void Store::attach(const std::shared_ptr<Writer>& writer, const Request& request) {
+  Slot& slot = *writer->slot_;
+  const std::shared_ptr<Version>& version = writer->version_;
+  if (!request.cache_key().empty() || version->manifest()->sealed()) writer->hold_ = version->hold();
+  if (!request.cache_key().empty() && (request.version().empty() || request.mode() == Request::REPLACE)) {
+    // Which cache a bare name means is not for a mere reader to choose.
+    access_to(writer->caller_, slot.place.name) >= Access::write ? version->mark_used() : version->mark_active();
+  }
+  writer->first_index_ = version->manifest()->length();
+  if (version->manifest()->sealed()) return;
+  check_joinable(slot, request);
+  guarded(slot, [&] {
+    if (!slot.fill) slot.fill = std::make_unique<Fill>(disk_, version);
+    apply_settings(request, slot.fill->manifest());
+    writer->checks_ = slot.fill->manifest().checks();
+    writer->check_percent_ = check_percent_of(slot.fill->manifest());
+    // A resumed writer is told the length, so that must be durable, even if the last save failed.
+    if (request.mode() == Request::RESUME) slot.fill->commit();
+  });
+  if (request.cache_key().empty()) version->attendance().processes.insert(request.process());
+  ++version->attendance().unclosed;
+  writer->attached_ = true;
+  slot.writers.push_back(writer);
+}
+
+Store::Choice Store::choose_version(const Caller& caller, Slot& slot, const Request& request) {
+  const bool only_reads =
+      registry_.find(slot.place).sealed && !request.cache_key().empty() && request.mode() != Request::REPLACE;
+  check_access(caller, slot.place.name, only_reads ? Access::read : Access::write);
+  expel_unwelcome(slot);
   if (!request.cache_key().empty()) return choose_cache(slot, request);
   if (!registry_.caches(slot.place.name).empty()) {
     fail(Code::already_exists, "{} is the name of a cache; choose another, or delete the cache", quote(slot.name()));
@@ -102,7 +177,7 @@ std::shared_ptr<Version> Store::choose_version(Slot& slot, const Request& reques
   return request.build_key().empty() ? choose_plain(slot, request) : choose_build(slot, request);
 }
 
-std::shared_ptr<Version> Store::choose_cache(Slot& slot, const Request& request) {
+Store::Choice Store::choose_cache(Slot& slot, const Request& request) {
   const auto [sealed, filling] = registry_.find(slot.place);
   std::shared_ptr<Version> current = sealed ? sealed : filling;
   const bool is_named = current && current->id() == request.version();
@@ -112,21 +187,18 @@ std::shared_ptr<Version> Store::choose_cache(Slot& slot, const Request& request)
   if (const auto kept = registry_.find({slot.place.name}); kept.sealed || kept.filling) {
     fail(Code::already_exists, "{} is the name of a kept dataset; give the cache another", quote(slot.name()));
   }
-  if (request.mode() == Request::REPLACE && is_named) {
-    // The old version goes last, so that the new one is shared as it was.
-    std::shared_ptr<Version> fresh = start_version(slot, request, false);
-    if (sealed) registry_.retire(sealed);
-    return fresh;
-  }
+  if (request.mode() == Request::REPLACE && is_named) return {};
   if (current && !lengths_agree(*current->manifest(), request)) {
     fail(Code::invalid_argument, "cache {} has another length under the same key", quote(slot.name()));
   }
-  if (sealed || (filling && request.has_length())) return current;
-  // What is appended comes from one pass over its source, since another pass may take another order.
-  return start_version(slot, request, false);
+  if (sealed || (filling && request.has_length())) return {current};
+  // Another pass over a source may take another order, so only a writer that checks what is there goes on from it.
+  if (request.mode() != Request::RESUME) return {};
+  take_over(slot);
+  return {filling};
 }
 
-std::shared_ptr<Version> Store::choose_build(Slot& slot, const Request& request) {
+Store::Choice Store::choose_build(Slot& slot, const Request& request) {
   if (request.mode() == Request::REPLACE) return choose_plain(slot, request);
   const auto is_same = [&](const auto& version) {
     return version && version->manifest()->build_key() == request.build_key();
@@ -134,9 +206,9 @@ std::shared_ptr<Version> Store::choose_build(Slot& slot, const Request& request)
   const bool live = slot.has_live_writer();
   if (!live) take_over(slot);
   const auto [sealed, filling] = registry_.find(slot.place);
-  if (is_same(sealed) && !is_same(filling)) return sealed;
+  if (is_same(sealed) && !is_same(filling)) return {sealed};
   if (live) fail_live(slot.name());
-  if (is_same(filling)) return filling;
+  if (is_same(filling)) return {filling};
   const auto is_by_hand = [](const auto& version) {
     return version && version->manifest()->build_key().empty() &&
            (version->manifest()->sealed() || version->manifest()->flushed());
@@ -145,10 +217,10 @@ std::shared_ptr<Version> Store::choose_build(Slot& slot, const Request& request)
     fail(Code::already_exists, R"({} holds elements from a writer; build with mode="replace" to start again)",
          quote(slot.name()));
   }
-  return start_version(slot, request, false);
+  return {};
 }
 
-std::shared_ptr<Version> Store::choose_plain(Slot& slot, const Request& request) {
+Store::Choice Store::choose_plain(Slot& slot, const Request& request) {
   const std::string name = quote(slot.name());
   const Request::Mode mode = request.mode();
   const bool live = slot.has_live_writer();
@@ -165,21 +237,21 @@ std::shared_ptr<Version> Store::choose_plain(Slot& slot, const Request& request)
   }
   if (!filling) {
     if (mode == Request::RESUME && sealed && request.has_length()) {
-      if (sealed->manifest()->length() == request.length()) return sealed;
+      if (sealed->manifest()->length() == request.length()) return {sealed};
       fail(Code::already_exists, R"({} is sealed with {} elements, not {}; write with mode="replace" to start again)",
            name, sealed->manifest()->length(), request.length());
     }
-    return start_version(slot, request, mode == Request::EXTEND || mode == Request::RESUME);
+    return {.extends = mode == Request::EXTEND || mode == Request::RESUME};
   }
 
   const auto manifest = filling->manifest();
   if (mode == Request::RESUME) {
     check_resumable(*manifest, request);
-    return filling;
+    return {filling};
   }
   if (request.has_length() && lengths_agree(*manifest, request)) {
     const bool same_run = mode != Request::REPLACE || comes_late(filling->attendance(), request);
-    if (live || (manifest->flushed() && same_run)) return filling;
+    if (live || (manifest->flushed() && same_run)) return {filling};
   }
   if (live) fail_live(slot.name());
   if (manifest->flushed() && mode != Request::REPLACE) {
@@ -187,7 +259,7 @@ std::shared_ptr<Version> Store::choose_plain(Slot& slot, const Request& request)
          R"({} is unfinished, with {} elements stored; write with mode="resume" to go on, or "replace" to start again)",
          name, manifest->length());
   }
-  return start_version(slot, request, mode == Request::EXTEND);
+  return {.extends = mode == Request::EXTEND};
 }
 
 std::shared_ptr<Version> Store::start_version(Slot& slot, const Request& request, bool extend) {
@@ -214,7 +286,10 @@ std::shared_ptr<Version> Store::start_version(Slot& slot, const Request& request
   manifest.set_origin(request.origin());
   apply_settings(request, manifest);
   if (request.has_length()) manifest.set_expected_length(request.length());
-  return registry_.start(std::move(manifest), sealed.get());
+  std::shared_ptr<Version> fresh = registry_.start(std::move(manifest), sealed.get());
+  // A discarded cache goes last, so that its name stays shared.
+  if (sealed && !request.cache_key().empty()) registry_.retire(sealed);
+  return fresh;
 }
 
 }  // namespace tensorstash::daemon

@@ -66,7 +66,10 @@ void Fill::append(WriterId writer, Frame& frame, uint64_t spare_bytes) {
     manifest_.set_length(manifest_.length() + 1);
     dirty_ = true;
   };
+  const uint64_t defined = segment.definitions_bytes();
   segment.append(frame.encoded, placed, summary_);
+  // Which definitions are new is known only now. Each is stored twice.
+  version_->occupy(2 * (segment.definitions_bytes() - defined));
 }
 
 /// The first value at an index wins, and the others leave no trace. Returns whether anything is left to append.
@@ -106,6 +109,10 @@ void Fill::leave(WriterId writer) {
   *manifest_.mutable_segments(static_cast<int>(found->second.position())) = found->second.describe();
   segments_.erase(found);
   dirty_ = true;
+}
+
+void Fill::move_to_new_segments() {
+  for (auto& [writer, segment] : segments_) segment.mark_full();
 }
 
 void Fill::commit() {

@@ -47,10 +47,12 @@ class Fill {
   bool claim(WriterId writer, const wire::Request::Claim& request, wire::Reply& reply);
   void drop_claims(WriterId writer);
 
-  /// `spare_bytes` is how much room the disk has to spare.
+  /// `spare_bytes` is how much room there is to spare.
   void append(WriterId writer, Frame& frame, uint64_t spare_bytes);
   /// Closes the writer's segment.
   void leave(WriterId writer);
+  /// Sees that no further element goes into a file that exists now.
+  void move_to_new_segments();
   /// Makes all that every writer has appended durable.
   void commit();
   void seal();

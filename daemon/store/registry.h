@@ -33,7 +33,9 @@ class Registry {
   std::vector<std::shared_ptr<Version>> with_id(const std::string& id) const;
   /// In order of name.
   std::vector<std::shared_ptr<Version>> all() const;
-  /// Those, and the retired ones that still have files.
+  /// The retired ones that still have files.
+  std::vector<std::shared_ptr<Version>> leaving() const;
+  /// Both of those.
   std::vector<std::shared_ptr<Version>> on_disk() const;
   /// Folders whose manifests are both damaged.
   const std::vector<std::string>& unreadable() const { return unreadable_; }
@@ -61,7 +63,6 @@ class Registry {
   /// Takes a version from under its name, and removes it now or in a later sweep.
   void discard(const std::shared_ptr<Version>& version);
   void try_remove(const std::shared_ptr<Version>& version);
-  std::vector<std::shared_ptr<Version>> leaving() const;
 
   Disk& disk_;
   const Path folder_;

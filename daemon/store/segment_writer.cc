@@ -19,7 +19,7 @@ constexpr uint64_t full_records = 4 * limits::MiB;
 constexpr uint64_t block_bytes = 512 * limits::KiB;
 constexpr uint64_t writeback_bytes = 4 * block_bytes;
 constexpr uint64_t reserved_bytes_max = 32 * limits::MiB;
-/// On a disk that is nearly full, what is reserved ahead would be missed.
+/// Near a limit or on a disk that is nearly full, what is reserved ahead would be missed.
 constexpr uint64_t spare_share = 64;
 
 }  // namespace
@@ -35,7 +35,7 @@ SegmentWriter::SegmentWriter(Disk& disk, const Path& folder, uint32_t position, 
 }
 
 bool SegmentWriter::takes(const Catalog& catalog) const {
-  const bool has_room = records_end_ < full_bytes && records_ < full_records;
+  const bool has_room = !is_full_ && records_end_ < full_bytes && records_ < full_records;
   return &catalog == catalog_.get() && (has_room || !unfinished_.chunk_sizes.empty());
 }
 

@@ -20,8 +20,11 @@ class SegmentWriter {
   uint32_t position() const { return position_; }
   /// Whether the next frame of `catalog` belongs here, rather than in a new segment.
   bool takes(const Catalog& catalog) const;
+  /// From now on it takes only the rest of an element.
+  void mark_full() { is_full_ = true; }
+  uint64_t definitions_bytes() const { return definitions_.size(); }
 
-  /// Tells how much room the disk has to spare.
+  /// Tells how much room there is to spare.
   void set_spare_bytes(uint64_t bytes) { spare_bytes_ = bytes; }
   /// Calls `placed` for each element that the frame completes, and merges those into `summary`.
   void append(const EncodedFrame& frame, const Placed& placed, Summary& summary);
@@ -69,6 +72,7 @@ class SegmentWriter {
   uint64_t synced_end_ = 0;
   uint64_t definitions_end_ = 0;
   uint64_t records_ = 0;
+  bool is_full_ = false;
 
   std::vector<bool> defined_;
   Buffer definitions_;

@@ -20,6 +20,10 @@ void apply(const Manifest::Grant& grant, bool revoke, Manifest& manifest) {
   *grants.Add() = grant;
 }
 
+bool is_subjects(const Caller& caller, const Manifest& manifest) {
+  return user_of(owner_of(manifest)) == user_of(caller.subject);
+}
+
 }  // namespace
 
 Name Store::name_for(const Caller& caller, const std::string& text) const {
@@ -30,17 +34,19 @@ Name Store::name_for(const Caller& caller, const std::string& text) const {
   return registry_.named(earlier).empty() ? name : earlier;
 }
 
-void Store::check_access(const Caller& caller, const Name& name, Access needed) const {
-  caller.check_not_revoked();
-  Access had = caller.access_to_all_of(name.owner);
-  if (had >= needed) return;
+Access Store::access_to(const Caller& caller, const Name& name) const {
+  const Access to_all = caller.access_to_all_of(name.owner);
+  if (to_all != Access::none) return to_all;
   // A crash in the middle of sharing may leave versions that disagree.
   const auto versions = registry_.named(name);
-  for (size_t i = 0; i < versions.size(); ++i) {
-    const Access access = caller.access_to(*versions[i]->manifest());
-    had = i == 0 ? access : std::min(had, access);
-  }
-  if (had < needed) caller.refuse(name.owner, name.text, had, needed);
+  Access least = versions.empty() ? Access::none : Access::write;
+  for (const auto& version : versions) least = std::min(least, caller.access_to(*version->manifest()));
+  return least;
+}
+
+void Store::check_access(const Caller& caller, const Name& name, Access needed) const {
+  caller.check_not_revoked();
+  if (const Access had = access_to(caller, name); had < needed) caller.refuse(name.owner, name.text, had, needed);
 }
 
 Registry::Versions Store::find(const Caller& caller, const std::string& name) const {
@@ -58,10 +64,12 @@ Registry::Versions Store::find(const Caller& caller, const std::string& name) co
 
 std::shared_ptr<Version> Store::version(const Caller& caller, const std::string& id) const {
   caller.check_not_revoked();
-  const std::vector<std::shared_ptr<Version>> found = registry_.with_id(id);
+  std::vector<std::shared_ptr<Version>> found = registry_.with_id(id);
   if (found.empty()) {
     fail(Code::not_found, "version {} has been deleted or replaced; open the dataset again by its name", quote(id));
   }
+  // What another user has pulled under the same id must not stand in for the subject's.
+  std::ranges::stable_partition(found, [&](const auto& version) { return is_subjects(caller, *version->manifest()); });
   for (const auto& version : found) {
     if (caller.access_to(*version->manifest()) >= Access::read) return version;
   }
@@ -72,7 +80,7 @@ std::vector<std::shared_ptr<Version>> Store::list(const Caller& caller) const {
   std::vector<std::shared_ptr<Version>> versions = registry_.all();
   std::erase_if(versions, [&](const auto& version) {
     const auto manifest = version->manifest();
-    const bool is_asked_for = caller.subject == caller.user || user_of(owner_of(*manifest)) == user_of(caller.subject);
+    const bool is_asked_for = caller.lists_all_owners() || is_subjects(caller, *manifest);
     return !is_asked_for || caller.access_to(*manifest) == Access::none;
   });
   return versions;
@@ -80,24 +88,52 @@ std::vector<std::shared_ptr<Version>> Store::list(const Caller& caller) const {
 
 void Store::share(const Caller& caller, const std::string& text, const Manifest::Grant& grant, bool revoke) {
   const Name name = name_for(caller, text);
+  check_access(caller, name, Access::manage);
   const std::shared_ptr<Slot> named = slot_for({name});
   const std::lock_guard lock(named->mutex);
-  check_access(caller, name, Access::manage);
   if (registry_.named(name).empty()) registry_.fail_missing(text);
   registry_.settle();
-  const auto change = [&](Manifest& manifest) { apply(grant, revoke, manifest); };
+  std::exception_ptr failure;
   for (const auto& version : registry_.on_disk()) {
     const Place place = place_of(*version->manifest());
     if (place.name != name) continue;
     const std::shared_ptr<Slot> slot = slot_for(place);
     std::unique_lock key_lock(slot->mutex, std::defer_lock);
     if (slot != named) key_lock.lock();
-    const auto [sealed, filling] = registry_.find(place);
-    if (version == filling && slot->fill) change(slot->fill->manifest());
-    if (version == sealed || version == filling) {
-      version->amend(change);
-    } else if (const Version::Hold held = version->hold(); revoke && version->is_there()) {
-      version->amend(change);
+    try {
+      change_grants(*slot, version, grant, revoke);
+    } catch (const Error&) {
+      // On a full disk, every version still changes until the daemon stops.
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+void Store::change_grants(Slot& slot, const std::shared_ptr<Version>& version, const Manifest::Grant& grant,
+                          bool revoke) {
+  const auto change = [&](Manifest& manifest) { apply(grant, revoke, manifest); };
+  const auto [sealed, filling] = registry_.find(slot.place);
+  const Version::Hold held = version->hold();
+  if (version != sealed && version != filling && !(revoke && version->is_there())) return;
+  if (version == filling && slot.fill) {
+    change(slot.fill->manifest());
+    // A reader keeps the descriptors that it has been given.
+    if (revoke) slot.fill->move_to_new_segments();
+  }
+  version->amend(change);
+  // Saving has touched the folder, whose time orders a name's caches after a restart.
+  std::error_code only_a_hint;
+  std::filesystem::last_write_time(version->folder(), version->last_used(), only_a_hint);
+  expel_unwelcome(slot);
+}
+
+void Store::expel_unwelcome(Slot& slot) {
+  for (const std::shared_ptr<Writer>& writer : std::vector(slot.writers)) {
+    try {
+      check_access(writer->caller_, slot.place.name, Access::write);
+    } catch (const Error&) {
+      shut_out(slot, *writer, std::current_exception());
     }
   }
 }

@@ -20,6 +20,24 @@ uint64_t excess(uint64_t wanted, uint64_t limit) { return wanted - std::min(want
 
 uid_t user_holding(const Version& version) { return user_of(owner_of(*version.manifest())); }
 
+/// What a version adds to those that hold the `counted` segments, to which it adds its own.
+uint64_t bytes_of_version(const Version& version, std::unordered_set<uint64_t>& counted) {
+  const auto manifest = version.manifest();
+  uint64_t bytes = version.occupied_bytes();
+  for (const Manifest::Segment& segment : manifest->segments()) {
+    const uint64_t size = std::max(segment.size(), segment.records_end());
+    const bool is_shared = !manifest->has_copy() && !counted.insert(segment.id()).second;
+    if (is_shared) bytes = excess(bytes, size);
+  }
+  return bytes;
+}
+
+/// The most that evicting it could free. A copy gives up blocks even while it is open.
+uint64_t evictable_bytes(const Version& version) {
+  std::unordered_set<uint64_t> none;
+  return version.manifest()->has_copy() || !version.is_open() ? bytes_of_version(version, none) : 0;
+}
+
 }  // namespace
 
 Space::Space(Registry& registry, Counters& counters, Path folder, Evictor evict)
@@ -28,7 +46,6 @@ Space::Space(Registry& registry, Counters& counters, Path folder, Evictor evict)
 void Space::set_limits(SpaceLimits limits) {
   const std::lock_guard lock(mutex_);
   limits_ = std::move(limits);
-  limits_changed_ = true;
   count();
 }
 
@@ -49,19 +66,22 @@ Space::Usage Space::usage() {
   return usage_;
 }
 
+void Space::add(const Demand& demand) {
+  usage_.total_bytes += demand.bytes + demand.sparse_bytes;
+  usage_.user_bytes[demand.user] += demand.bytes + demand.sparse_bytes;
+}
+
 void Space::count() {
   usage_.total_bytes = 0;
   usage_.user_bytes.clear();
-  std::unordered_set<uint64_t> counted;
+  for (const auto& promise : promised_) {
+    if (const auto demand = promise.lock()) add(*demand);
+  }
+  // For each user, since two may have pulled one dataset into files of their own.
+  std::map<uid_t, std::unordered_set<uint64_t>> counted;
   for (const auto& version : registry_.on_disk()) {
-    const auto manifest = version->manifest();
-    uint64_t bytes = version->occupied_bytes();
-    for (int i = 0; !manifest->has_copy() && i < manifest->segments_size(); ++i) {
-      const Manifest::Segment& segment = manifest->segments(i);
-      if (!counted.insert(segment.id()).second) bytes = excess(bytes, segment.size());
-    }
-    usage_.total_bytes += bytes;
-    usage_.user_bytes[user_holding(*version)] += bytes;
+    const uid_t user = user_holding(*version);
+    add({user, bytes_of_version(*version, counted[user])});
   }
 }
 
@@ -92,63 +112,103 @@ uint64_t Space::room_for(const Version& version) {
 }
 
 uint64_t Space::charge(Version& version, uint64_t bytes) {
-  const std::lock_guard lock(mutex_);
-  const uint64_t spare = make_room(user_holding(version), bytes, 0);
-  version.occupy(bytes);
-  return spare;
+  return make_room({user_holding(version), bytes}, [&] { version.occupy(bytes); });
 }
 
-void Space::charge_new(Owner owner, uint64_t bytes, uint64_t sparse_bytes) {
-  const std::lock_guard lock(mutex_);
-  make_room(user_of(owner), bytes, sparse_bytes);
+Space::Promise Space::charge_new(Owner owner, uint64_t bytes, uint64_t sparse_bytes) {
+  const auto demand = std::make_shared<const Demand>(Demand{user_of(owner), bytes, sparse_bytes});
+  make_room(*demand, [&] {
+    std::erase_if(promised_, [](const auto& promise) { return promise.expired(); });
+    promised_.push_back(demand);
+  });
+  return demand;
 }
 
-uint64_t Space::make_room(uid_t user, uint64_t bytes, uint64_t sparse_bytes) {
-  if (shortage(user, bytes, sparse_bytes).bytes > 0) {
-    registry_.sweep();
-    for (count(); true; count()) {
-      const Shortage lacking = shortage(user, bytes, sparse_bytes);
-      if (lacking.bytes == 0) break;
-      if (evict_for(user, lacking)) continue;
-      ++counters_.space_refusals;
-      fail(Code::resource_exhausted, "there is no room for {} more: {}", size_text(bytes + sparse_bytes),
-           lacking.reason);
+uint64_t Space::make_room(const Demand& demand, const std::function<void()>& take) {
+  std::unique_lock evicting(evicting_, std::defer_lock);
+  for (bool can_evict = true;;) {
+    std::unique_lock lock(mutex_);
+    if (evicting) count();
+    const Shortage lacking = shortage(demand);
+    // With no reserve, the disk has the last word: it may compress, or have more than it says.
+    const bool may_try = !can_evict && lacking.of == Shortage::Of::disk && lacking.limit == 0;
+    if (lacking.bytes == 0 || may_try) {
+      take();
+      add(demand);
+      const uint64_t of_user = limit_of(limits_, demand.user).value_or(UINT64_MAX) - usage_.user_bytes[demand.user];
+      return std::min({of_user, limits_.total_bytes.value_or(UINT64_MAX) - usage_.total_bytes,
+                       excess(usage_.free_bytes, usage_.reserve_bytes + demand.bytes)});
     }
+    lock.unlock();
+    if (!can_evict) {
+      evicting.unlock();
+      refuse(demand, lacking);
+    }
+    if (!evicting) {
+      evicting.lock();
+      registry_.sweep();
+      continue;
+    }
+    // Nothing goes for a demand that would be refused all the same.
+    const Candidates candidates = candidates_for(demand.user, lacking);
+    uint64_t could_free = 0;
+    for (size_t i = 0; i < candidates.size() && could_free < lacking.bytes; ++i) {
+      could_free += evictable_bytes(*candidates[i]);
+    }
+    can_evict = could_free >= lacking.bytes && evict_first_of(candidates, lacking.bytes);
   }
-  usage_.total_bytes += bytes + sparse_bytes;
-  usage_.user_bytes[user] += bytes + sparse_bytes;
-  return excess(usage_.free_bytes, usage_.reserve_bytes + bytes);
 }
 
-Space::Shortage Space::shortage(uid_t user, uint64_t bytes, uint64_t sparse_bytes) {
-  const uint64_t used = usage_.user_bytes[user];
-  if (const auto limit = limit_of(limits_, user); limit && used + bytes + sparse_bytes > *limit) {
-    return {used + bytes + sparse_bytes - *limit, true,
-            fmt::format("user {} has {} of a quota of {}; delete a dataset, or ask an admin for more",
-                        quote(name_of_user(user)), size_text(used), size_text(*limit))};
+Space::Shortage Space::shortage(const Demand& demand) {
+  using enum Shortage::Of;
+  const uint64_t bytes = demand.bytes + demand.sparse_bytes;
+  const uint64_t used = usage_.user_bytes[demand.user];
+  if (const auto limit = limit_of(limits_, demand.user); limit && used + bytes > *limit) {
+    return {used + bytes - *limit, user, used, *limit};
   }
-  if (const auto limit = limits_.total_bytes; limit && usage_.total_bytes + bytes + sparse_bytes > *limit) {
-    return {usage_.total_bytes + bytes + sparse_bytes - *limit, false,
-            fmt::format("the store has {} of its limit of {}; delete a dataset, or raise the limit",
-                        size_text(usage_.total_bytes), size_text(*limit))};
+  if (const auto limit = limits_.total_bytes; limit && usage_.total_bytes + bytes > *limit) {
+    return {usage_.total_bytes + bytes - *limit, store, usage_.total_bytes, *limit};
   }
   measure_disk();
-  const uint64_t lacking = excess(usage_.reserve_bytes + bytes, usage_.free_bytes);
-  if (lacking == 0) return {};
-  return {lacking, false,
-          fmt::format("the disk has {} free, and {} is kept in reserve; delete a dataset, or free some space",
-                      size_text(usage_.free_bytes), size_text(usage_.reserve_bytes))};
+  return {excess(usage_.reserve_bytes + demand.bytes, usage_.free_bytes), disk, usage_.free_bytes,
+          usage_.reserve_bytes};
+}
+
+void Space::refuse(const Demand& demand, const Shortage& shortage) {
+  ++counters_.space_refusals;
+  const std::string used = size_text(shortage.used);
+  const std::string limit = size_text(shortage.limit);
+  std::string reason =
+      fmt::format("the disk has {} free, and {} is kept in reserve; delete a dataset, or free some space", used, limit);
+  if (shortage.of == Shortage::Of::user) {
+    reason = fmt::format("user {} has {} of a quota of {}; delete a dataset, or ask an admin for more",
+                         quoted_user(demand.user), used, limit);
+  } else if (shortage.of == Shortage::Of::store) {
+    reason = fmt::format("the store has {} of its limit of {}; delete a dataset, or raise the limit", used, limit);
+  }
+  const auto leaving = registry_.leaving();
+  if (std::ranges::any_of(leaving, [&](const auto& version) { return user_holding(*version) == demand.user; })) {
+    reason += "; what has been deleted or replaced counts until its readers close it";
+  }
+  fail(Code::resource_exhausted, "there is no room for {} more: {}", size_text(demand.bytes + demand.sparse_bytes),
+       reason);
+}
+
+/// The least recently used first.
+Space::Candidates Space::candidates_for(uid_t user, const Shortage& shortage) const {
+  std::multimap<Version::Time, std::shared_ptr<Version>> by_time;
+  for (const auto& version : registry_.all()) {
+    const bool helps = shortage.of != Shortage::Of::user || user_holding(*version) == user;
+    if (helps && is_evictable(*version->manifest())) by_time.emplace(version->last_active(), version);
+  }
+  Candidates candidates;
+  for (const auto& [time, version] : by_time) candidates.push_back(version);
+  return candidates;
 }
 
 /// Returns whether anything went.
-bool Space::evict_for(uid_t user, const Shortage& shortage) {
-  std::vector<std::pair<Version::Time, std::shared_ptr<Version>>> candidates;
-  for (const auto& version : registry_.all()) {
-    if (!is_evictable(*version->manifest()) || (shortage.of_user && user_holding(*version) != user)) continue;
-    candidates.emplace_back(version->last_active(), version);
-  }
-  std::ranges::sort(candidates);
-  return std::ranges::any_of(candidates, [&](const auto& oldest) { return evict(oldest.second, shortage.bytes) > 0; });
+bool Space::evict_first_of(const Candidates& candidates, uint64_t bytes) {
+  return std::ranges::any_of(candidates, [&](const auto& version) { return evict(version, bytes) > 0; });
 }
 
 uint64_t Space::evict(const std::shared_ptr<Version>& version, uint64_t bytes) try {
@@ -162,17 +222,30 @@ uint64_t Space::evict(const std::shared_ptr<Version>& version, uint64_t bytes) t
 }
 
 void Space::tidy() {
-  const std::lock_guard lock(mutex_);
+  // If a writer is evicting, the commits that follow this must not wait for it.
+  const std::unique_lock evicting(evicting_, std::try_to_lock);
+  if (!evicting) return;
+  const SpaceLimits allowed = limits();
   for (const auto& version : registry_.all()) {
     if (!is_evictable(*version->manifest())) continue;
-    const auto idle = Version::Time::clock::now() - version->last_active();
-    if (limits_.cache_idle && idle / std::chrono::seconds(1) >= limits_.cache_idle->count()) evict(version, UINT64_MAX);
+    const Version::Time last = version->last_active();
+    const auto idle_seconds = (Version::Time::clock::now() - last) / std::chrono::seconds(1);
+    if (allowed.cache_idle && idle_seconds >= allowed.cache_idle->count()) evict(version, UINT64_MAX);
   }
+
+  std::unique_lock lock(mutex_);
   measure_disk();
-  if (!std::exchange(limits_changed_, false) && usage_.free_bytes >= usage_.reserve_bytes) return;
+  const bool has_limit = allowed.total_bytes || allowed.user_bytes || !allowed.users.empty();
+  if (!has_limit && usage_.free_bytes >= usage_.reserve_bytes) return;
+  // This also finds what no charge foresaw, such as definitions and tables of contents.
   count();
   for (const auto& [user, bytes] : std::map(usage_.user_bytes)) {
-    for (Shortage lacking; (lacking = shortage(user, 0, 0)).bytes > 0 && evict_for(user, lacking);) count();
+    for (Shortage lacking; (lacking = shortage({user})).bytes > 0; count()) {
+      lock.unlock();
+      const bool evicted = evict_first_of(candidates_for(user, lacking), lacking.bytes);
+      lock.lock();
+      if (!evicted) break;
+    }
   }
 }
 

@@ -15,6 +15,12 @@ class Space {
   /// Frees what it can of a version that is evictable, up to about `bytes`. Returns how much that was.
   using Evictor = std::function<uint64_t(const std::shared_ptr<Version>& version, uint64_t bytes)>;
 
+  /// Room that stays counted for as long as this lives.
+  using Promise = std::shared_ptr<const void>;
+
+  /// Files and folders count in whole blocks of this size.
+  static constexpr uint64_t block_bytes = 4096;
+
   struct Usage {
     uint64_t total_bytes = 0;
     std::map<uid_t, uint64_t> user_bytes;
@@ -34,26 +40,41 @@ class Space {
   uint64_t room_for(const Version& version);
 
   /// Counts `bytes` that are about to be written to a version, after evicting for them if need be. Returns how much
-  /// room the disk then has to spare. Throws ResourceExhausted, with the figures. Hold no lock of the Store's.
+  /// room is then to spare. Throws ResourceExhausted, with the figures. Hold no lock of the Store's.
   uint64_t charge(Version& version, uint64_t bytes);
-  /// The same for a version that is about to be made. Its `sparse_bytes` take nothing of the disk yet.
-  void charge_new(Owner owner, uint64_t bytes, uint64_t sparse_bytes);
+  /// The same for a version that is about to be made. Its `sparse_bytes` take nothing of the disk yet. Keep the result
+  /// until it has been made.
+  Promise charge_new(Owner owner, uint64_t bytes, uint64_t sparse_bytes);
 
-  /// Evicts what has been idle too long, and what is over a limit that has been lowered. Call it every second or so.
+  /// Evicts what has been idle too long, and what is over a limit. Call it every second or so.
   void tidy();
 
  private:
-  struct Shortage {
+  struct Demand {
+    uid_t user = 0;
     uint64_t bytes = 0;
-    /// Whether only the user's own data can make up for it.
-    bool of_user = false;
-    std::string reason;
+    uint64_t sparse_bytes = 0;
   };
+  struct Shortage {
+    enum class Of : uint8_t { user, store, disk };
+    uint64_t bytes = 0;
+    Of of = Of::disk;
+    /// Of the disk: what is free, and the reserve.
+    uint64_t used = 0;
+    uint64_t limit = 0;
+  };
+  using Candidates = std::vector<std::shared_ptr<Version>>;
 
-  uint64_t make_room(uid_t user, uint64_t bytes, uint64_t sparse_bytes);
-  Shortage shortage(uid_t user, uint64_t bytes, uint64_t sparse_bytes);
-  bool evict_for(uid_t user, const Shortage& shortage);
+  /// Calls `take` with mutex_ held, once there is room. Returns how much is left.
+  uint64_t make_room(const Demand& demand, const std::function<void()>& take);
+  [[noreturn]] void refuse(const Demand& demand, const Shortage& shortage);
+  Candidates candidates_for(uid_t user, const Shortage& shortage) const;
+  bool evict_first_of(const Candidates& candidates, uint64_t bytes);
   uint64_t evict(const std::shared_ptr<Version>& version, uint64_t bytes);
+
+  // With mutex_ held.
+  Shortage shortage(const Demand& demand);
+  void add(const Demand& demand);
   void count();
   void measure_disk();
 
@@ -62,11 +83,13 @@ class Space {
   const Path folder_;
   const Evictor evict_;
 
+  /// Held while evicting, which only those who lack room wait for. It comes before the Store's locks and mutex_.
+  std::mutex evicting_;
   mutable std::mutex mutex_;
   SpaceLimits limits_;
   /// Charges add to it and nothing takes from it, so it is counted afresh before anything is evicted or refused.
   Usage usage_;
-  bool limits_changed_ = false;
+  std::vector<std::weak_ptr<const Demand>> promised_;
 };
 
 }  // namespace tensorstash::daemon

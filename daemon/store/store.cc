@@ -5,24 +5,14 @@
 #include <algorithm>
 
 #include "codec/fail.h"
-#include "codec/limits.h"
 #include "system/address.h"
 
 namespace tensorstash::daemon {
 namespace {
 
-using Request = wire::Request::OpenWriter;
-
 constexpr uint32_t samples_max = 64;
 /// How long followers wait for another rank, after all the writers of a fill with a length have closed.
 constexpr std::chrono::seconds late_rank_time{30};
-
-/// A folder, and a block for each of its files.
-constexpr uint64_t empty_version_bytes = 16 * limits::KiB;
-
-bool starts_afresh(const Request& request) {
-  return request.mode() == Request::REPLACE || request.mode() == Request::EXTEND;
-}
 
 /// A build's elements count only up to its last checkpoint.
 bool is_build(Fill& fill) { return !fill.manifest().build_key().empty(); }
@@ -53,55 +43,7 @@ std::shared_ptr<Store::Slot> Store::slot_for(const Place& place) {
   return slot;
 }
 
-std::shared_ptr<Store::Writer> Store::open_writer(const Caller& caller, const Request& request,
-                                                  std::function<bool()> has_hung_up) {
-  check_request(request);
-  registry_.settle();
-  const Place place{name_for(caller, request.name()), request.cache_key()};
-  if (const auto [sealed, filling] = registry_.find(place); !filling && (!sealed || starts_afresh(request))) {
-    check_access(caller, place.name, Access::write);
-    space_.charge_new(place.name.owner, empty_version_bytes + 2 * request.ByteSizeLong(),
-                      request.length() * sizeof(uint64_t));
-  }
-  auto writer = std::make_shared<Writer>();
-  writer->caller_ = caller;
-  writer->slot_ = slot_for(place);
-  writer->id_ = ++last_writer_;
-  writer->has_hung_up_ = std::move(has_hung_up);
-  writer->all_or_nothing_ = request.all_or_nothing();
-  Slot& slot = *writer->slot_;
-  const std::shared_ptr<Slot> named = slot_for({place.name});
-  const std::lock_guard name_lock(named->mutex);
-  std::unique_lock key_lock(slot.mutex, std::defer_lock);
-  if (named.get() != &slot) key_lock.lock();
-
-  const std::shared_ptr<Version> version = writer->version_ = admit(caller, slot, request);
-  if (!request.cache_key().empty() && (request.version().empty() || request.mode() == Request::REPLACE)) {
-    version->mark_used();
-  }
-  writer->first_index_ = version->manifest()->length();
-  if (version->manifest()->sealed()) {
-    writer->hold_ = version->hold();
-    return writer;
-  }
-  check_joinable(slot, request);
-  guarded(slot, [&] {
-    if (!slot.fill) slot.fill = std::make_unique<Fill>(disk_, version);
-    apply_settings(request, slot.fill->manifest());
-    writer->checks_ = slot.fill->manifest().checks();
-    writer->check_percent_ = check_percent_of(slot.fill->manifest());
-    // A resumed writer is told the length, so that must be durable, even if the last save failed.
-    if (request.mode() == Request::RESUME) slot.fill->commit();
-  });
-  if (request.cache_key().empty()) version->attendance().processes.insert(request.process());
-  ++version->attendance().unclosed;
-  writer->attached_ = true;
-  slot.writers.push_back(writer);
-  return writer;
-}
-
-template <typename Action>
-void Store::guarded(Slot& slot, Action action) {
+void Store::guarded(Slot& slot, const std::function<void()>& action) {
   try {
     action();
   } catch (const std::exception& error) {
@@ -112,19 +54,28 @@ void Store::guarded(Slot& slot, Action action) {
   }
 }
 
-template <typename Action>
-void Store::with_fill(Writer& writer, Action action) {
+bool Store::with_fill(Writer& writer, const std::function<void(Slot&)>& action) {
   Slot& slot = *writer.slot_;
   const std::lock_guard lock(slot.mutex);
   if (writer.shut_out_) std::rethrow_exception(writer.shut_out_);
-  if (!writer.attached_) return;
+  if (!writer.attached_) return false;
   check_access(writer.caller_, slot.place.name, Access::write);
   guarded(slot, [&] { action(slot); });
+  return true;
 }
 
 void Store::append(Writer& writer, Frame& frame) {
+  // Nothing may be evicted for a frame that will not be stored.
+  if (!with_fill(writer, [](Slot& /*slot*/) {})) return;
   const uint64_t bytes = frame.stored_bytes();
-  const uint64_t spare_bytes = space_.charge(*writer.version_, bytes);
+  uint64_t spare_bytes = 0;
+  try {
+    spare_bytes = space_.charge(*writer.version_, bytes);
+  } catch (const Error&) {
+    // The client may not hear of this for a long time, and others would wait for it.
+    with_fill(writer, [&](Slot& slot) { slot.fill->drop_claims(writer.id_); });
+    throw;
+  }
   // Until the fill has the frame, a failure or a version that others have completed leaves nothing to count.
   const auto refund = [bytes](Version* version) { version->vacate(bytes); };
   std::unique_ptr<Version, decltype(refund)> charged(writer.version_.get(), refund);
@@ -172,6 +123,7 @@ void Store::close_part(Writer& writer) {
 void Store::abandon(Writer& writer) {
   Slot& slot = *writer.slot_;
   const std::lock_guard lock(slot.mutex);
+  writer.hold_.reset();
   const bool alone = slot.writers.size() == (writer.attached_ ? 1 : 0);
   if (writer.all_or_nothing_ && alone && registry_.find(slot.place).filling == writer.version_ &&
       !writer.version_->manifest()->flushed()) {
@@ -214,15 +166,17 @@ Store::Progress Store::progress(const Caller& caller, const wire::Request::Progr
   const std::lock_guard lock(slot->mutex);
   if (version->manifest()->sealed()) return {version};
   const auto [sealed, filling] = registry_.find(slot->place);
+  // The name may have been deleted and written again, unshared.
+  const bool is_readable = sealed && caller.access_to(*sealed->manifest()) >= Access::read;
   if (version != filling) {
-    if (sealed && adds_nothing(*version->manifest(), *sealed->manifest())) return {sealed};
+    if (is_readable && adds_nothing(*version->manifest(), *sealed->manifest())) return {sealed};
     fail(Code::not_found, "{} was deleted or started again before it was sealed", quote(slot->name()));
   }
   const Attendance& attendance = version->attendance();
   const bool writing =
       !slot->writers.empty() ||
       (attendance.all_closed() && std::chrono::steady_clock::now() < attendance.last_close + late_rank_time);
-  if (request.version().empty() && sealed && !writing) return {sealed};
+  if (request.version().empty() && is_readable && !writing) return {sealed};
   return {version, writing};
 }
 
@@ -255,11 +209,16 @@ void Store::leave(Slot& slot, Writer& writer) {
   if (slot.writers.empty()) slot.fill.reset();
 }
 
+void Store::shut_out(Slot& slot, Writer& writer, const std::exception_ptr& reason) {
+  writer.shut_out_ = reason;
+  writer.hold_.reset();
+  if (writer.attached_) guarded(slot, [&] { leave(slot, writer); });
+}
+
 void Store::take_over(Slot& slot) {
   const Error reason(Code::unavailable, fmt::format("another writer has taken over {}", quote(slot.name())));
   for (const std::shared_ptr<Writer>& writer : std::vector(slot.writers)) {
-    writer->shut_out_ = std::make_exception_ptr(reason);
-    if (writer->attached_) guarded(slot, [&] { leave(slot, *writer); });
+    shut_out(slot, *writer, std::make_exception_ptr(reason));
   }
 }
 
@@ -283,6 +242,7 @@ void Store::end_fill(Slot& slot, const std::exception_ptr& reason) {
   for (const std::shared_ptr<Writer>& writer : slot.writers) {
     writer->attached_ = false;
     if (!writer->shut_out_) writer->shut_out_ = reason;
+    if (reason) writer->hold_.reset();
   }
   slot.writers.clear();
   slot.fill.reset();
@@ -290,9 +250,9 @@ void Store::end_fill(Slot& slot, const std::exception_ptr& reason) {
 
 void Store::remove(const Caller& caller, const std::string& text) {
   const Name name = name_for(caller, text);
+  check_access(caller, name, Access::manage);
   const std::shared_ptr<Slot> slot = slot_for({name});
   const std::lock_guard lock(slot->mutex);
-  check_access(caller, name, Access::manage);
   registry_.settle();
   registry_.retire_leaving(name);
   const auto [sealed, filling] = registry_.find_named(name);
@@ -318,34 +278,6 @@ void Store::with_place(const Place& place, const std::function<bool(const Regist
   end_fill(*slot, std::make_exception_ptr(Error(Code::unavailable, "the dataset has been replaced from the remote")));
 }
 
-uint64_t Store::evict(const std::shared_ptr<Version>& version, uint64_t bytes) {
-  const auto manifest = version->manifest();
-  if (manifest->has_copy() && trim_copy_ && bytes < version->occupied_bytes()) {
-    if (const uint64_t freed = trim_copy_(version, bytes); freed > 0) return freed;
-  }
-  if (version->is_open()) return 0;
-  const std::shared_ptr<Slot> slot = slot_for(place_of(*manifest));
-  const std::lock_guard lock(slot->mutex);
-  const auto [sealed, filling] = registry_.find(slot->place);
-  const bool is_listed = version == sealed || version == filling;
-  if (!is_listed || !is_evictable(*version->manifest()) || !slot->writers.empty() || version->is_open()) return 0;
-  const uint64_t freed = version->occupied_bytes();
-  registry_.settle();
-  registry_.retire(version);
-  spdlog::info("evicted {}", quote(slot->name()));
-  return freed;
-}
-
-size_t Store::keep_house() {
-  sync();
-  try {
-    space_.tidy();
-  } catch (const std::exception& error) {
-    spdlog::warn("cannot look after the store's space: {}", error.what());
-  }
-  return registry_.sweep();
-}
-
 void Store::sync() {
   std::vector<std::shared_ptr<Slot>> slots;
   {
@@ -357,6 +289,7 @@ void Store::sync() {
     if (!slot) continue;
     const std::lock_guard lock(slot->mutex);
     try {
+      expel_unwelcome(*slot);
       if (slot->fill && slot->fill->is_dirty() && !is_build(*slot->fill)) guarded(*slot, [&] { commit(*slot); });
     } catch (const std::exception&) {
       continue;  // It has been logged, and the writers will be told.

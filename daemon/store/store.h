@@ -35,7 +35,7 @@ class Store {
     Caller caller_;
     std::shared_ptr<Slot> slot_;
     std::shared_ptr<Version> version_;
-    /// Keeps a cache that was sealed already from being evicted before it is read.
+    /// Keeps a cache in use from its opening until it is read.
     Version::Hold hold_;
     Fill::WriterId id_ = 0;
     uint64_t first_index_ = 0;
@@ -105,6 +105,13 @@ class Store {
   void set_copy_trimmer(Space::Evictor trim) { trim_copy_ = std::move(trim); }
 
  private:
+  /// What a new writer gets.
+  struct Choice {
+    /// To fill, or a sealed one if there is nothing to do. If there is none, a version is to be started.
+    std::shared_ptr<Version> version;
+    bool extends = false;
+  };
+
   /// What is going on under one name, or one name and cache key. It exists while anyone holds it.
   /// A name's own slot is locked before those of its caches.
   struct Slot {
@@ -120,26 +127,34 @@ class Store {
   };
 
   std::shared_ptr<Slot> slot_for(const Place& place);
-  std::shared_ptr<Version> admit(const Caller& caller, Slot& slot, const wire::Request::OpenWriter& request);
+
+  // In eviction.cc.
   uint64_t evict(const std::shared_ptr<Version>& version, uint64_t bytes);
 
-  // In admission.cc. They give the version that a new writer is to fill, or a sealed one if there is nothing to do.
+  // In sharing.cc.
+  Access access_to(const Caller& caller, const Name& name) const;
+  void change_grants(Slot& slot, const std::shared_ptr<Version>& version, const Manifest::Grant& grant, bool revoke);
+  /// Shuts out the writers that may no longer write, so that their claims and their hold on the name end.
+  void expel_unwelcome(Slot& slot);
+
+  // In admission.cc.
   static void check_request(const wire::Request::OpenWriter& request);
   static void check_joinable(Slot& slot, const wire::Request::OpenWriter& request);
   static void apply_settings(const wire::Request::OpenWriter& request, Manifest& manifest);
-  std::shared_ptr<Version> choose_version(Slot& slot, const wire::Request::OpenWriter& request);
-  std::shared_ptr<Version> choose_plain(Slot& slot, const wire::Request::OpenWriter& request);
-  std::shared_ptr<Version> choose_cache(Slot& slot, const wire::Request::OpenWriter& request);
-  std::shared_ptr<Version> choose_build(Slot& slot, const wire::Request::OpenWriter& request);
+  Choice choose_version(const Caller& caller, Slot& slot, const wire::Request::OpenWriter& request);
+  Choice choose_plain(Slot& slot, const wire::Request::OpenWriter& request);
+  Choice choose_cache(Slot& slot, const wire::Request::OpenWriter& request);
+  Choice choose_build(Slot& slot, const wire::Request::OpenWriter& request);
   std::shared_ptr<Version> start_version(Slot& slot, const wire::Request::OpenWriter& request, bool extend);
+  void attach(const std::shared_ptr<Writer>& writer, const wire::Request::OpenWriter& request);
 
-  template <typename Action>
-  void with_fill(Writer& writer, Action action);
-  template <typename Action>
-  void guarded(Slot& slot, Action action);
+  /// Returns whether the writer is attached, and so whether `action` was run.
+  bool with_fill(Writer& writer, const std::function<void(Slot&)>& action);
+  void guarded(Slot& slot, const std::function<void()>& action);
   void commit(Slot& slot);
   void seal(Slot& slot);
   void leave(Slot& slot, Writer& writer);
+  void shut_out(Slot& slot, Writer& writer, const std::exception_ptr& reason);
   void take_over(Slot& slot);
   void fall_back(Slot& slot, const std::exception_ptr& reason);
   /// Retires both versions, and shuts out their writers.

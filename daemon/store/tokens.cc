@@ -64,7 +64,7 @@ Caller Tokens::identify(const std::string& secret) const {
          secret.empty() ? "missing" : "wrong or has been revoked");
   }
   const Owner user = user_for(found->token);
-  return {user, groups_of(user_of(user)), false, !found->token.write(), user, found->revoked};
+  return {user, groups_of(user_of(user)), false, !found->token.write(), user, false, found->revoked};
 }
 
 std::string Tokens::create(const Caller& caller, const std::string& name, bool write) {
@@ -98,7 +98,7 @@ std::string Tokens::create(const Caller& caller, const std::string& name, bool w
 
 std::vector<Tokens::Token> Tokens::list(const Caller& caller) const {
   check_may_manage(caller);
-  const bool all = caller.is_admin && caller.subject == caller.user;
+  const bool all = caller.is_admin && caller.lists_all_owners();
   std::vector<Token> tokens;
   const std::lock_guard lock(mutex_);
   for (const Entry& entry : entries_) {
@@ -115,17 +115,18 @@ void Tokens::revoke(const Caller& caller, const std::string& name) {
     return entry.token.name() == name && user_for(entry.token) == caller.subject;
   });
   if (found == entries.end()) {
-    fail(Code::not_found, "user {} has no token {}", quote(name_of_user(user_of(caller.subject))), quote(name));
+    fail(Code::not_found, "user {} has no token {}", quoted_user(user_of(caller.subject)), quote(name));
   }
   // At once, even if the disk then fails.
   *found->revoked = true;
-  entries.erase(found);
   save(std::move(entries));
   spdlog::info("revoked token {} of user {}", quote(name), user_of(caller.subject));
 }
 
 void Tokens::save(std::vector<Entry> entries) {
   disk::TokenList list;
+  // A revocation that could not be saved then is saved now.
+  std::erase_if(entries, [](const Entry& entry) { return entry.revoked->load(); });
   for (const Entry& entry : entries) *list.add_tokens() = entry.token;
   disk_.rename(disk_.stage(path_, wrap_file(bytes_of(list.SerializeAsString())).bytes()), path_);
   disk_.sync_folder(path_.parent_path());

@@ -329,6 +329,25 @@ def test_a_damaged_element_is_computed_again(stash, name, caplog, source, option
     for handle in (cached, stash.cache(name, source, **options)):
         assert list(handle) == [x for batch in handle.loader(8, shuffle=False) for x in batch] == list(noises())
     assert "damaged" in caplog.text
+    assert list(stash.cache(name, source, **options)) == list(noises()) == list(cached)
+    assert stash.dataset(name).verify()
+
+
+@pytest.mark.parametrize("region", ["1,2:-", (..., 2), (slice(None, None, -2), 1)])
+def test_part_of_an_element_is_the_same_before_and_after_sealing(stash, name, store, region):
+    elements = [{"a": {"x": np.arange(12).reshape(4, 3) + i}} for i in range(2)]
+    cached = stash.cache(name, elements)
+    expected = store(elements).slice(1, "a/x", region)
+    for _ in range(2):
+        np.testing.assert_array_equal(cached.slice(1, "a/x", region), expected, strict=True)
+        with pytest.raises(IndexError):
+            cached.slice(1, "a/x", "3,2")
+        with pytest.raises(ts.InvalidArgument):
+            cached.slice(1, "a/x", "-:-:-")
+        with pytest.raises(ts.NotFound, match="a/y"):
+            cached.slice(1, "a/y", region)
+        list(cached)
+    assert name in stash
 
 
 @pytest.mark.parametrize("room_bytes", [0, 300_000])
@@ -359,3 +378,14 @@ def test_a_fill_goes_on_after_the_daemon_is_killed(daemons, tmp_path, calls, dec
     assert values(cached) == SQUARES
     wait_until(lambda: "c" in stash)
     assert calls.counts() == ONCE_EACH
+
+
+def test_a_tf_data_pipeline(stash, name):
+    import tensorflow as tf
+
+    pipeline = tf.data.Dataset.range(6).map(lambda i: {"x": tf.fill([2], i), "text": tf.strings.as_string(i)})
+    for _ in range(2):
+        cached = stash.cache(name, pipeline, version="1")
+        assert (len(cached), cached[4]["x"].tolist(), cached[5]["text"]) == (6, [4, 4], b"5")
+    with pytest.raises(ts.InvalidArgument, match="is random"):
+        stash.cache(name, tf.data.Dataset.range(1000).shuffle(1000), version="2")

@@ -93,12 +93,14 @@ def in_child(action):
 class Daemon:
     """A child tensorstashd. Clients reach it by a Unix socket, so they never start one themselves."""
 
-    def __init__(self, folder, namespace=None):
+    def __init__(self, folder, namespace=None, settings=""):
         self._scratch = tempfile.TemporaryDirectory()
         self._namespace = namespace
         self._folder = folder
         self.socket = Path(self._scratch.name, "socket")
         self.address = f"unix:{self.socket}"
+        self.settings = self.socket.with_name("settings.toml")
+        self.settings.write_text(settings)
         self.process = None
 
     def __enter__(self):
@@ -120,11 +122,13 @@ class Daemon:
     def versions(self):
         return (self._namespace.reach(self._folder) if self._namespace else self._folder) / "versions"
 
+    def options(self):
+        # The idle time ends a daemon whose test run was killed.
+        return ["--config", self.settings, "--data", self._folder, "--listen", self.address, "--idle-exit", "300"]
+
     def spawn(self):
         prefix = self._namespace.prefix if self._namespace else []
-        # The idle time ends a daemon whose test run was killed.
-        options = ["--data", self._folder, "--listen", self.address, "--idle-exit", "300"]
-        self.process = subprocess.Popen([*prefix, PROGRAM, *options])
+        self.process = subprocess.Popen([*prefix, PROGRAM, *self.options()])
 
     def start(self):
         self.spawn()
@@ -156,7 +160,7 @@ class Daemon:
 
     def listing(self):
         """Every version, sealed or filling."""
-        return self.connect()._connection.list()
+        return self.connect()._connection.list(False)
 
     def check_no_orphans(self):
         """There is a folder for each listed version and no other, and it holds what its manifest lists."""

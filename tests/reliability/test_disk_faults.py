@@ -8,6 +8,7 @@ from rig import KIB, MIB, Daemon, element, keys_in, write
 import tensorstash as ts
 
 SIZE = 64 * KIB
+NO_RESERVE = "[space]\nreserve = 0"
 
 
 def append_until_refused(stash, name, flush_every):
@@ -49,7 +50,7 @@ def small(namespace, tmp_path):
 
 @pytest.mark.parametrize("flush_every", [5, 1000])
 def test_a_writer_resumes_once_there_is_space(namespace, small, flush_every):
-    with Daemon(small / "data", namespace) as daemon:
+    with Daemon(small / "data", namespace, NO_RESERVE) as daemon:
         stash = daemon.connect()
         error, flushed = append_until_refused(stash, "large", flush_every)
         assert isinstance(error, ts.ResourceExhausted) and "No space left" in str(error)
@@ -60,7 +61,7 @@ def test_a_writer_resumes_once_there_is_space(namespace, small, flush_every):
 
 @pytest.mark.parametrize("end", [None, Daemon.kill, Daemon.stop])
 def test_a_full_disk_can_be_served_read_and_emptied(namespace, small, end):
-    with Daemon(small / "data", namespace) as daemon:
+    with Daemon(small / "data", namespace, NO_RESERVE) as daemon:
         stash = daemon.connect()
         for name in ["kept", "spare"]:
             write(stash, name, range(30), SIZE)
@@ -85,7 +86,7 @@ def test_a_full_disk_can_be_served_read_and_emptied(namespace, small, end):
 
 def test_the_disk_may_run_out_at_any_step_of_a_replace(namespace, small):
     ballast = namespace.reach(small / "ballast")
-    with Daemon(small / "data", namespace) as daemon:
+    with Daemon(small / "data", namespace, NO_RESERVE) as daemon:
         stash = daemon.connect("client")
         write(stash, "data", range(3), 3 * KIB)
         for pages in itertools.count():

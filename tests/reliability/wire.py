@@ -8,12 +8,14 @@ from daemons import PATIENCE_SECONDS
 
 CONTROL, DATA = b"TSTC", b"TSTD"
 HELLO, STATUS, INFO, OPEN, READ, OPEN_WRITER, FLUSH, CLOSE = 1, 2, 4, 10, 12, 20, 21, 22
+OPEN_SEGMENT, CHECK_FILES, PROGRESS, PREFETCH, STORED_ORDER = 11, 13, 14, 16, 17
 _ERRORS = {
     1: ts.InvalidArgument,
     2: ts.OutOfRange,
     3: ts.NotFound,
     6: ts.DataLoss,
     7: ts.ResourceExhausted,
+    8: ts.PermissionDenied,
     10: ts.Unimplemented,
 }
 
@@ -81,11 +83,11 @@ def first_element(schema, extents, data=b"", index=0):
 
 
 class Peer(socket.socket):
-    """A connection to a test's own daemon."""
+    """A connection to a test's own daemon, or to its socket."""
 
     def __init__(self, daemon, greet=True):
         super().__init__(socket.AF_UNIX)
-        self.connect(str(daemon.socket))
+        self.connect(str(getattr(daemon, "socket", daemon)))
         self.settimeout(PATIENCE_SECONDS)
         if greet:
             try:

@@ -183,10 +183,10 @@ TEST_F(Writers, AReaderKeepsItsVersionUntilItLetsGo) {
   restart();
   daemon::Registry& registry = open_->store.registry();
   EXPECT_EQ(registry.sweep(), 1);
-  EXPECT_EQ(read_all(*registry.version(id)), small_elements(0, 2));
+  EXPECT_EQ(read_all(*registry.with_id(id).at(0)), small_elements(0, 2));
   lease = Fd();
   EXPECT_EQ(registry.sweep(), 0);
-  EXPECT_THAT(error_of([&] { registry.version(id); }), StartsWith("NotFound"));
+  EXPECT_TRUE(registry.with_id(id).empty());
 }
 
 TEST_F(Writers, AVersionThatWasUnreadableForAWhileDoesNotOutrankALaterOne) {

@@ -1,11 +1,13 @@
 """Reading through a cache."""
 
+import contextlib
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
-from tensorstash import _core, _keys, _metadata
+from tensorstash import _core, _find, _keys, _metadata, _slices
+from tensorstash._batching import path_of
 from tensorstash._dataset import Dataset
-from tensorstash._errors import DataLoss, NotFound, Unavailable
+from tensorstash._errors import DataLoss, InvalidArgument, NotFound, Unavailable
 from tensorstash._shelf import Shelf
 from tensorstash._sources import Indexed, Stream
 from tensorstash._view import View
@@ -25,7 +27,8 @@ class Cache(View):
         self._source = source
         self._length = length
         self._version = shelf.version
-        self._told_of_damage = False
+        self._damage_noted: set[bool] = set()
+        """Whether it was sealed, at each time that damage was logged."""
 
     @property
     def name(self) -> str:
@@ -60,6 +63,22 @@ class Cache(View):
             _core.unflatten(_core.flatten(given[i])) if i in given else given.setdefault(i, found[i]) for i in positions
         ]
 
+    def slice(self, index: SupportsIndex, field: str | int, region: object) -> Any:
+        """As `Dataset.slice`. Until the cache is sealed, the whole element is read or computed."""
+        if (dataset := self._sealed()) is not None:
+            with contextlib.suppress(DataLoss):
+                return dataset.slice(index, field, region)
+        parts = _slices.parse(region)
+        array = _find._at(self[index], path_of(field))
+        if array is None:
+            raise NotFound(f"element {index} has no field {path_of(field)!r}")
+        if not hasattr(array, "ndim") or array.ndim < len(parts):
+            raise InvalidArgument(f"field {path_of(field)!r} of element {index} is not an array with {len(parts)} axes")
+        taken = [slice(None)] * array.ndim
+        for part in parts:
+            taken[part.axis] = part.taken
+        return _slices.finish(array[tuple(taken)], parts, region)
+
     def _gather(self, wanted: list[int], found: dict[int, Any]) -> None:
         """It holds no claim while it waits, so workers cannot wait for one another."""
         pauses = Pauses()
@@ -87,12 +106,19 @@ class Cache(View):
                 if len(positions) > 1:
                     half = len(positions) // 2
                     return self._read_stored(positions[:half]) + self._read_stored(positions[half:])
-                if not self._told_of_damage:
-                    self._told_of_damage = True
-                    _keys.log.warning("%s; it is computed at each read until the cache is deleted", error)
+                self._note_damage(error)
             except (NotFound, Unavailable) as error:
                 self._shelf.lose(error)
         return [_core.unflatten(self._source.compute(index)) for index in positions]
+
+    def _note_damage(self, error: DataLoss) -> None:
+        """An unfinished cache is left to be finished, since those who fill it would lose all of it."""
+        sealed = self._shelf.is_sealed
+        if sealed in self._damage_noted:
+            return
+        self._damage_noted.add(sealed)
+        remedy = ", and the cache is filled afresh when it is next opened" if sealed and self._shelf.discard() else ""
+        _keys.log.warning("%s; it is computed at each read%s", error, remedy)
 
     def _sealed(self) -> Dataset | None:
         self._shelf.stored([])

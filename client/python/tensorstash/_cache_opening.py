@@ -10,8 +10,9 @@ from typing import Any
 from tensorstash import _core, _keys, _sources
 from tensorstash._cache import Cache
 from tensorstash._connection import Connection
-from tensorstash._errors import Error, ResourceExhausted, Unavailable
-from tensorstash._guards import STORED_CHECKED, Guards
+from tensorstash._dataset import Dataset
+from tensorstash._errors import DataLoss, Error, ResourceExhausted, Unavailable
+from tensorstash._guards import STORED_CHECKED, Guards, _as_stored
 from tensorstash._shelf import Place, Shelf
 from tensorstash._sources import Indexed, Stream
 
@@ -48,12 +49,21 @@ def _job() -> object:
     return socket.gethostname(), os.getppid()
 
 
+def _holds(dataset: Dataset | None, index: int, flat: bytes) -> bool:
+    with contextlib.suppress(DataLoss):
+        return dataset is not None and _core.field_digests(_core.flatten(dataset[index])) == _as_stored(flat)
+    return False
+
+
 class _Opening:
     def __init__(self, shelf: Shelf, guards: Guards | None, previous: dict[str, Any] | None) -> None:
         self.shelf = shelf
         self._place = shelf.place
         self._guards = guards
         self._previous = previous
+        self._keeps_part = guards is not None and self._place.length is None
+        """Whether a part of one pass over an iterable is of use, which it is not if the next pass may differ."""
+        self._resumes = self._keeps_part
         self._turn_name = _keys.digest(self._place.name, self._place.key.text)
         _openings[self._turn_name] += 1
         self._task = _keys.digest(_job(), _openings[self._turn_name], guards is None)
@@ -71,7 +81,8 @@ class _Opening:
                 length = self._fill(source, writer, may_restart=restarts_left > 0)
                 if length is not None:
                     return length
-            self._guards = None
+            self._guards, self._resumes = None, False
+            self.shelf.let_go()
         raise AssertionError("the last pass does not restart")
 
     def _open(self) -> _core.Writer | None:
@@ -92,6 +103,10 @@ class _Opening:
                         self._place.name,
                         stale,
                     )
+                    del dataset
+                    self.shelf.let_go()
+                    if writer is not None:
+                        writer.abandon()
                     writer, _ = self._join(discarding=self.shelf.version)
                 self._guards.check_repeatable()
             except BaseException:
@@ -104,7 +119,8 @@ class _Opening:
         """A writer, unless the disk is full, and a few indices that are stored."""
         samples: list[int] = []
         try:
-            writer = self._place.open_writer(discarding, discard=bool(discarding))
+            mode = "replace" if discarding else "resume" if self._resumes else "create"
+            writer = self._place.open_writer(discarding, mode)
             sealed, length = writer._opened()["sealed"], writer._opened()["length"]
             if self._place.length is not None and not sealed:
                 _, _, samples, sealed, _ = writer._claim([], STORED_CHECKED)
@@ -127,9 +143,14 @@ class _Opening:
         self._previous = None
 
     def _fill(self, source: Stream, writer: _core.Writer | None, may_restart: bool) -> int | None:
-        """Gives the length, or None if the daemon went away and the pass is to be made again."""
+        """Gives the length, or None if the pass is to be made again.
+
+        It goes on after what an earlier pass stored, provided that this pass gives all of that again.
+        """
         length = 0
-        failure: Error | None = None
+        failure: Error | None = None  # With a traceback, it would keep this frame and the cache open.
+        earlier = self.shelf.dataset()
+        stored = 0 if writer is None else len(writer)
         with contextlib.ExitStack() as cleanup:
             if writer is not None:
                 cleanup.callback(writer.abandon)
@@ -141,21 +162,29 @@ class _Opening:
                 if writer is not None:
                     flat = _core.flatten(element)
                     try:
-                        writer._append_flat(flat)
+                        if length > stored:
+                            writer._append_flat(flat)
+                        elif not _holds(earlier, length - 1, flat):
+                            return None
                     except Error as error:
-                        failure = error
+                        failure = error.with_traceback(None)
                         break
+            if failure is None and length < stored:
+                return None
             if writer is not None and failure is None:
                 try:
                     writer.close()
                     self.shelf.adopt(writer, sealed=True)
                 except Error as error:
-                    failure = error
+                    failure = error.with_traceback(None)
         if failure is None:
             return length
         if not source.repeats:
             raise failure
         if may_restart and isinstance(failure, Unavailable):
             return None
-        self.shelf.lose(failure)
+        if self._keeps_part and isinstance(failure, ResourceExhausted):
+            self.shelf.keep_prefix(failure)
+        else:
+            self.shelf.lose(failure)
         return length + sum(1 for _ in elements)

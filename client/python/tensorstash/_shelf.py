@@ -28,10 +28,9 @@ class Place(NamedTuple):
     codec: str
     filters: bool
 
-    def open_writer(self, version: str = "", *, discard: bool = False) -> _core.Writer:
-        """Joins `version`, or with `discard` starts afresh in its place."""
-        mode = "replace" if discard else "create"
-        origin = self.key.origin if discard or not version else ""
+    def open_writer(self, version: str = "", mode: str = "create") -> _core.Writer:
+        """Joins `version`, or with "replace" starts afresh in its place. "resume" goes on with an iterable's."""
+        origin = self.key.origin if mode == "replace" or not version else ""
         settings = mode, self.codec, self.filters, None, self.length
         return _core.Writer(self.connection, self.name, *settings, self.key.text, version, origin=origin)
 
@@ -45,6 +44,8 @@ class Shelf:
         """Empty if there is nothing to read."""
         self.is_sealed = False
         self.stores = True
+        self._prefix: int | None = None
+        """How many elements there are, of an iterable that did not fit."""
         self._id = secrets.token_hex(8)
         self._dataset: Dataset | None = None
         self._idle_writers: dict[int, list[_core.Writer]] = {}
@@ -66,6 +67,8 @@ class Shelf:
 
     def stored(self, indices: Sequence[int]) -> list[bool]:
         """Also finds out whether it has been sealed."""
+        if self.version and self._prefix is not None:
+            return [index < self._prefix for index in indices]
         if self.version and not self.is_sealed:
             try:
                 info, _, stored = self.place.connection.version_progress(self.version, indices)
@@ -101,6 +104,26 @@ class Shelf:
         finally:
             if filler.writer is not None:
                 idle.append(filler.writer)
+
+    def let_go(self) -> None:
+        """Closes the version, so that its successor can have its room."""
+        self._dataset, self._idle_writers = None, {}
+
+    def keep_prefix(self, cause: Error) -> None:
+        """Goes on reading what an iterable's writer stored before it was refused."""
+        lease = self._dataset
+        self.let_go()
+        self._prefix = len(self.dataset() or ())
+        del lease
+        self.stop_storing(cause)
+
+    def discard(self) -> bool:
+        """Has the next opening fill the cache afresh, if that can be. Those who have it open carry on."""
+        with contextlib.suppress(Error), _keys.turn(self.place.connection, self.version, "end", _FOR_EVER_MS) as first:
+            if first:
+                self.place.open_writer(self.version, "replace").abandon()
+            return True
+        return False
 
     def lose(self, cause: Error) -> None:
         self.version, self.is_sealed, self._dataset = "", False, None
