@@ -5,7 +5,7 @@ import time
 
 import pytest
 from model import Model
-from rig import FORK, Daemon, element, is_element, keys_in, rounds, write
+from rig import FORK, Daemon, element, is_element, keys_in, rounds, wait_until, write
 
 import tensorstash as ts
 from daemons import PATIENCE_SECONDS, stop
@@ -68,6 +68,7 @@ def test_killed_writers_leave_a_prefix_with_all_that_they_flushed(daemon, tally)
         child = FORK.Process(target=append_for_ever)
         child.start()
         assert started.acquire(timeout=PATIENCE_SECONDS)
+        wait_until(lambda: flushed.value > 0, "nothing was flushed")
         time.sleep(moments.uniform(0, 0.015))
         child.kill()
         child.join()
