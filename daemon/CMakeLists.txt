@@ -9,9 +9,11 @@ add_subdirectory(remote)
 add_subdirectory(monitor)
 add_subdirectory(requests)
 add_subdirectory(config)
+add_subdirectory(backup)
 
 file(GLOB server_sources CONFIGURE_DEPENDS server/*.cc)
 add_executable(tensorstashd main.cc ${server_sources})
 target_link_libraries(tensorstashd
-  PRIVATE tensorstash_config tensorstash_requests Boost::headers CLI11::CLI11 OpenSSL::SSL PkgConfig::systemd)
+  PRIVATE tensorstash_backup tensorstash_config tensorstash_requests
+  Boost::headers CLI11::CLI11 OpenSSL::SSL PkgConfig::systemd)
 install(TARGETS tensorstashd COMPONENT programs)

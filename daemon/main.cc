@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 #include <csignal>
 
+#include "daemon/backup/backup.h"
 #include "daemon/server/daemon.h"
 #include "daemon/server/log.h"
 #include "daemon/store/folder_lock.h"
@@ -19,6 +20,7 @@ constexpr int usage_status = 2;
 struct Arguments {
   DaemonOptions daemon;
   std::string config;
+  std::optional<std::string> backup;
   unsigned idle_exit_seconds = 0;
   bool check_config = false;
 };
@@ -35,6 +37,9 @@ void describe_options(CLI::App& app, Arguments& arguments) {
   app.add_option("--http", settings.http, "Serve metrics, a health check and a status page")->type_name("HOST:PORT");
   app.add_option("--remote", settings.remote, "s3://BUCKET/PREFIX or file:///PATH, to push to and pull from")
       ->type_name("URL");
+  app.add_option("--backup", arguments.backup, "Copy the store to this folder and exit; a daemon may be serving it")
+      ->type_name("DEST")
+      ->excludes("--check-config");
   app.add_option("--idle-exit", arguments.idle_exit_seconds, "Stop after this long with no client")
       ->type_name("SECONDS");
   app.add_flag("--detach", arguments.daemon.detach, "Go to the background once ready, and log to DIR/daemon.log");
@@ -59,6 +64,7 @@ int parse_and_run(int argc, char** argv) {
   describe_options(app, arguments);
   try {
     app.parse(argc, argv);
+    if (arguments.backup == "") throw CLI::ValidationError("--backup", "the folder's name is empty");
     if (settings.data.empty() && arguments.config.empty()) {
       if (!arguments.check_config) throw CLI::RequiredError("--data or --config");
       arguments.config = system_settings;
@@ -76,6 +82,8 @@ int parse_and_run(int argc, char** argv) {
   if (arguments.check_config) {
     check_settings(settings);
     fmt::print("{} is valid\n", settings.config.empty() ? "The command line" : quote(settings.config.native()));
+  } else if (arguments.backup) {
+    back_up(load_settings(settings).data, real_folder(settings.working_folder / *arguments.backup));
   } else {
     run_daemon(arguments.daemon);
   }

@@ -54,6 +54,13 @@ path parse_path(const std::string& text, const path& base) {
   return base / home / text.substr(2);
 }
 
+path real_folder(const path& folder) {
+  std::error_code unreachable;
+  path real = std::filesystem::weakly_canonical(folder, unreachable);
+  if (unreachable) real = folder;
+  return real.has_filename() ? real : real.parent_path();
+}
+
 Address parse_listen_address(const std::string& text, const path& base) {
   Address address = Address::parse(text);
   if (address.kind == Address::Kind::tcp) {
@@ -80,11 +87,7 @@ Settings load_settings(const SettingOptions& options) {
   Settings settings = options.config.empty() ? Settings() : read_settings_file(options.config);
   apply_options(options, settings);
   if (settings.data.empty()) throw BadSettings("there is no folder to store in; give --data DIR, or set \"data\"");
-  std::error_code unreachable;
-  if (path real = std::filesystem::weakly_canonical(settings.data, unreachable); !unreachable) {
-    settings.data = std::move(real);
-  }
-  if (!settings.data.has_filename()) settings.data = settings.data.parent_path();
+  settings.data = real_folder(settings.data);
   return settings;
 }
 

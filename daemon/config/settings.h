@@ -53,6 +53,9 @@ Settings load_settings(const SettingOptions& options);
 /// The keys whose change takes effect only at the next start.
 std::vector<std::string> changes_for_restart(const Settings& running, const Settings& wanted);
 
+/// An absolute path with no links, dots or last slash, as far as it can be followed.
+std::filesystem::path real_folder(const std::filesystem::path& folder);
+
 // For the file and the options alike. These throw an Error, and take relative paths from `base`.
 std::filesystem::path parse_path(const std::string& text, const std::filesystem::path& base);
 Address parse_listen_address(const std::string& text, const std::filesystem::path& base);

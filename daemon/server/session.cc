@@ -32,7 +32,7 @@ Session::Session(Context& context, Socket socket, bool tls)
       alarm_(socket_.executor(), asio::steady_timer::time_point::max()),
       tls_(tls),
       seat_(context.roster, socket_.source(), socket_.handle()),
-      share_(context.budget) {
+      share_(context.budget, socket_.source()) {
   ++context_.connections;
 }
 
