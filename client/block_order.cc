@@ -16,10 +16,10 @@ using limits::KiB;
 using limits::MiB;
 
 constexpr uint64_t window_bytes_min = MiB;
-constexpr uint64_t default_window_bytes_min = 64 * MiB;
+constexpr uint64_t default_window_bytes_min = 16 * MiB;
 constexpr uint64_t default_window_bytes_max = 512 * MiB;
 /// A change of world size wastes up to two windows of a rank's downloads.
-constexpr uint64_t windows_in_a_share = 8;
+constexpr uint64_t windows_in_a_share = 16;
 /// Bounds a window's table, and the time that it takes to make.
 constexpr uint64_t window_elements_max = uint64_t{1} << 21;
 constexpr uint64_t world_size_max = uint64_t{1} << 20;
@@ -236,7 +236,7 @@ BlockSizes BlockSizes::choose(uint64_t length, uint64_t stored_bytes, std::optio
   // More blocks to a window mix better, but each costs about 64 KiB more to download than it holds.
   const uint64_t held =
       std::min(length, std::clamp(length / windows_in_a_share, window_min, window_max)) * stored_bytes;
-  const uint64_t block_bytes = held < 16 * MiB ? 512 * KiB : std::clamp<uint64_t>(held / 256, MiB, 4 * MiB);
+  const uint64_t block_bytes = held < 32 * MiB ? 512 * KiB : std::clamp<uint64_t>(held / 256, MiB, 4 * MiB);
   return {elements_in(block_bytes), window_min, window_max};
 }
 
@@ -285,6 +285,7 @@ Lane::Lane(uint64_t length, const BlockSizes& sizes, uint64_t seed, uint64_t epo
 Lane::~Lane() = default;
 
 uint64_t Lane::size() const { return state_->windows.size; }
+uint64_t Lane::footprint_max() const { return std::min(2 * state_->windows.footprint_max, state_->windows.footprint); }
 uint64_t Lane::given() const { return state_->given; }
 Lane::Window Lane::window_at(uint64_t place) const { return state_->windows.at(place); }
 

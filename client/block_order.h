@@ -32,7 +32,7 @@ struct BlockSizes {
   static BlockSizes choose(uint64_t length, uint64_t stored_bytes, std::optional<uint64_t> window_bytes);
 
   uint64_t block = 1;
-  /// Between these two, a window is an eighth of a rank's share.
+  /// Between these two, a window is a sixteenth of a rank's share.
   uint64_t window_min = 1;
   uint64_t window_max = 1;
 };
@@ -54,6 +54,8 @@ class Lane {
   };
 
   uint64_t size() const;
+  /// Among how many stored elements two windows lie, at most.
+  uint64_t footprint_max() const;
   /// How many places the rank had come by the end of the last phase.
   uint64_t given() const;
   /// `place` is less than the size.

@@ -11,9 +11,14 @@ namespace {
 
 /// How far ahead a rank that does not shuffle has the daemon fetch.
 constexpr uint64_t hinted_ahead_bytes = 48 * limits::MiB;
-/// The next window is asked for when this part of a window has been read. By then all of this window's blocks have
-/// been used since the last one's were, so it is those that the daemon evicts.
-constexpr uint64_t part_before_next_window = 8;
+/// But never more than this part of the daemon's room, which other ranks need too.
+constexpr uint64_t part_of_room_ahead = 16;
+
+/// How much of a window is handed out before the next is asked for. By then the batches that were under way have done
+/// with the last window, and all of this one's blocks have been used since, so it is the last that the daemon evicts.
+uint64_t lead_before_next(uint64_t window_size, uint64_t batch_size) {
+  return std::min(window_size / 8 + 8 * batch_size, window_size / 2);
+}
 
 /// Cuts positions into rising stretches that have no gap longer than `gap_max`, and sorts those.
 std::vector<std::span<uint64_t>> stretches_in(std::span<uint64_t> positions, uint64_t gap_max) {
@@ -47,7 +52,8 @@ Epoch::Epoch(const LoaderOptions& options, std::optional<View> stored, uint64_t 
   } else if (options.shuffle == Shuffle::full) {
     permutation_.emplace(length, options.seed, number);
   } else if (stored_ && stored_->is_read_through()) {
-    steps_hinted_ahead_ = std::max<uint64_t>(hinted_ahead_bytes / stored_->stored_bytes() / options.batch_size, 2);
+    const uint64_t bytes = std::min(hinted_ahead_bytes, stored_->room_bytes().value_or(0) / part_of_room_ahead);
+    steps_hinted_ahead_ = std::max<uint64_t>(bytes / stored_->stored_bytes() / options.batch_size, 2);
   }
 }
 
@@ -105,7 +111,7 @@ void Epoch::take_from_lane(uint64_t step, std::vector<uint64_t>& out) {
     index = window_->indices[window_->places.order[place++ - window_->places.first]];
   }
   if (out.empty() || looked_past_window_ || !stored_->is_read_through()) return;
-  if ((place - window_->places.first) * part_before_next_window >= window_->indices.size()) look_past_window();
+  if (place - window_->places.first >= lead_before_next(window_->indices.size(), out.size())) look_past_window();
 }
 
 void Epoch::look_past_window() {

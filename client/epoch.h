@@ -19,8 +19,8 @@ enum class Shuffle : uint8_t {
 struct LoaderOptions {
   uint64_t batch_size = 1;
   Shuffle shuffle = Shuffle::full;
-  /// Of a block shuffle, in stored bytes. A rank needs room for two. By default an eighth of a rank's share of the
-  /// data, but from 64 to 512 MiB.
+  /// Of a block shuffle, in stored bytes. A rank needs room for two. By default a sixteenth of a rank's share of the
+  /// data, but from 16 to 512 MiB.
   std::optional<uint64_t> window_bytes;
   uint64_t seed = 0;
   uint64_t rank = 0;
@@ -41,6 +41,8 @@ class Epoch {
   const Schedule& schedule() const { return schedule_; }
   /// Empty unless it is a block shuffle.
   std::vector<Phase> phases_after(uint64_t steps) const;
+  /// How much of the daemon's disk a block shuffle needs for this rank, if it reads through.
+  uint64_t room_bytes_needed() const { return lane_ ? lane_->footprint_max() * stored_->stored_bytes() : 0; }
   /// Replaces what `out` holds, and has the daemon fetch from the remote what later steps will need. Quick for steps
   /// that come in order. It may ask the daemon how the elements are stored, and throws as a read does.
   void indices_of(uint64_t step, std::vector<uint64_t>& out);

@@ -65,15 +65,15 @@ struct View::Node {
   bool holds_packed_rows = false;
   unsigned batches_ahead_min = 1;
   uint64_t stored_bytes = 1;
-  bool is_read_through = false;
+  std::optional<uint64_t> room_bytes;
   /// Set if the view is all of it, in order.
   const Source* whole = nullptr;
 
   /// A view of other elements of the same kind.
   View with(uint64_t new_size, uint64_t new_stored_bytes, decltype(origin_of) new_origin_of) const {
-    return View(std::make_shared<const Node>(Node{new_size, std::move(new_origin_of), summary, element_bytes,
-                                                  holds_packed_rows, batches_ahead_min,
-                                                  std::max<uint64_t>(new_stored_bytes, 1), is_read_through}));
+    return View(
+        std::make_shared<const Node>(Node{new_size, std::move(new_origin_of), summary, element_bytes, holds_packed_rows,
+                                          batches_ahead_min, std::max<uint64_t>(new_stored_bytes, 1), room_bytes}));
   }
 };
 
@@ -89,7 +89,7 @@ View::View(const Dataset& dataset) {
       .element_bytes = dataset.info().raw_bytes / std::max<uint64_t>(dataset.size(), 1) + 1,
       .batches_ahead_min = source->batches_ahead_min(),
       .stored_bytes = stored_bytes_each(dataset),
-      .is_read_through = dataset.info().from_remote,
+      .room_bytes = dataset.info().from_remote ? std::optional(dataset.info().room_bytes) : std::nullopt,
       .whole = source.get(),
   });
 }
@@ -142,7 +142,7 @@ View View::packed(std::shared_ptr<const Packing> packing) const {
       .element_bytes = packing->schema()->check_extents(packing->extents().data(), Code::invalid_argument) + 1,
       .holds_packed_rows = true,
       .batches_ahead_min = batches_ahead_min(),
-      .is_read_through = is_read_through(),
+      .room_bytes = room_bytes(),
   };
   const uint64_t count = packing->size();
   const uint64_t bytes = mean(__uint128_t{stored_bytes()} * size(), count);
@@ -163,7 +163,7 @@ View View::mix(std::vector<View> sources, const MixOptions& options) {
     all.element_bytes += mean(__uint128_t{sources[i].element_bytes()} * mixture.count(i), count);
     // A mix draws from each source in a shuffled order.
     all.stored_bytes += mean(__uint128_t{sources[i].stored_bytes() + apart_bytes} * mixture.count(i), count);
-    all.is_read_through = all.is_read_through || sources[i].is_read_through();
+    if (const auto room = sources[i].room_bytes()) all.room_bytes = std::min(*room, all.room_bytes.value_or(*room));
     all.holds_packed_rows = all.holds_packed_rows || sources[i].holds_packed_rows();
     all.batches_ahead_min = std::max(all.batches_ahead_min, sources[i].batches_ahead_min());
   }
@@ -180,7 +180,7 @@ uint64_t View::element_bytes() const { return node_->element_bytes; }
 bool View::holds_packed_rows() const { return node_->holds_packed_rows; }
 unsigned View::batches_ahead_min() const { return node_->batches_ahead_min; }
 uint64_t View::stored_bytes() const { return node_->stored_bytes; }
-bool View::is_read_through() const { return node_->is_read_through; }
+std::optional<uint64_t> View::room_bytes() const { return node_->room_bytes; }
 
 std::vector<uint64_t> View::stored_order(uint64_t first, uint64_t count) const {
   if (node_->whole != nullptr) return node_->whole->stored_order(first, count);

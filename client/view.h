@@ -41,8 +41,9 @@ class View {
 
   /// Roughly what each element adds to a download of consecutive ones. At least 1, and the same on every host.
   uint64_t stored_bytes() const;
-  /// Whether any of its datasets is read through from the remote.
-  bool is_read_through() const;
+  /// The least room that a daemon has for one of its datasets, if any are read through from the remote.
+  std::optional<uint64_t> room_bytes() const;
+  bool is_read_through() const { return room_bytes().has_value(); }
   /// As Source's for a whole dataset. Any other view gives its own order.
   std::vector<uint64_t> stored_order(uint64_t first, uint64_t count) const;
   /// As Source's. It is only a hint, so it throws no Error.

@@ -40,6 +40,7 @@ class EpochHandle {
         }) {}
 
   uint64_t steps() { return epoch_->schedule().steps(); }
+  uint64_t room_bytes_needed() { return epoch_->room_bytes_needed(); }
   uint64_t position_after(uint64_t steps) { return epoch_->schedule().position_after(steps); }
 
   nb::object phases_after(uint64_t steps) {
@@ -107,6 +108,7 @@ void bind_loader(nb::module_& module) {
            "stored"_a.none(), "length"_a, "number"_a, "position"_a, "phases"_a)
       .def("steps", &EpochHandle::steps)
       .def("position_after", &EpochHandle::position_after)
+      .def("room_bytes_needed", &EpochHandle::room_bytes_needed)
       .def("phases_after", &EpochHandle::phases_after)
       .def("indices_of", &EpochHandle::indices_of);
   nb::class_<LoaderHandle>(module, "Loader")

@@ -172,10 +172,11 @@ TEST(BlockOrder, IsTheSameInEveryRelease) {
     const BlockSizes chosen = BlockSizes::choose(length, stored_bytes, window);
     return Positions{chosen.block, chosen.window_min, chosen.window_max};
   };
-  EXPECT_EQ(sizes(1'000'000'000, 1024, std::nullopt), (Positions{2048, 65'536, 524'288}));
+  EXPECT_EQ(sizes(1'000'000'000, 1024, std::nullopt), (Positions{2048, 16'384, 524'288}));
   EXPECT_EQ(sizes(1'000'000'000, 8192, 4096 * MiB), (Positions{512, 524'288, 524'288}));
-  EXPECT_EQ(sizes(1'000'000'000, 16, std::nullopt), (Positions{65'536, 2 * MiB, 2 * MiB}));
-  EXPECT_EQ(sizes(100'000, 1024, std::nullopt), (Positions{1024, 65'536, 524'288}));
+  EXPECT_EQ(sizes(1'000'000'000, 16, std::nullopt), (Positions{65'536, MiB, 2 * MiB}));
+  EXPECT_EQ(sizes(100'000, 1024, std::nullopt), (Positions{512, 16'384, 524'288}));
+  EXPECT_EQ(sizes(1'000'000, 1024, std::nullopt), (Positions{1024, 16'384, 524'288}));
   EXPECT_EQ(sizes(100'000, 1024, 8 * MiB), (Positions{512, 8192, 8192}));
   EXPECT_EQ(sizes(100, 1024 * MiB, std::nullopt), (Positions{1, 1, 1}));
 }

@@ -86,10 +86,10 @@ class Loader:
         self._given = 0
 
         # Wrong options are better found now than at the first batch.
-        self._plan_from(0, 0, [])
+        plan = self._plan_from(0, 0, [])
         self._native_loader()
-        if self._shuffle and self._blocks is None:
-            _order.warn_of_thrashing(view)
+        if self._shuffle:
+            _order.warn_of_thrashing(view, None if self._blocks is None else plan.room_bytes_needed())
 
     @property
     def dataset(self) -> "View":

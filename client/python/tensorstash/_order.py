@@ -4,7 +4,7 @@ import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorstash import _core
-from tensorstash._errors import Incomplete, InvalidArgument, Unimplemented
+from tensorstash._errors import Incomplete, InvalidArgument
 
 if TYPE_CHECKING:
     from tensorstash._cache import Cache
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 Phases = list[tuple[int, int, bool, int]]
 """The world size, batch size, whether the last step is dropped, and the position reached, of each part of an epoch."""
 
-_warned_of: set[str] = set()
+_warned_of: set[tuple[str, int | None]] = set()
 
 
 class Blocks(NamedTuple):
@@ -53,7 +53,7 @@ def _is_shared(cache: "Cache") -> bool:
         return True
     try:
         listed = cache._shelf.place.connection.list(True)
-    except (InvalidArgument, Unimplemented):
+    except InvalidArgument:
         return False  # The daemon has no remote.
     pushed = [info["version"] for info in listed if (info["name"], info["cache_key"]) == (cache.name, cache.key)]
     if pushed and cache._version not in pushed:
@@ -77,20 +77,28 @@ def phases_as_json(phases: Phases) -> list[list[object]]:
     return [[world_size, batch_size, "drop" if drop else "short", end] for world_size, batch_size, drop, end in phases]
 
 
-def warn_of_thrashing(view: "View") -> None:
-    """For a full shuffle. Warns once a process of each dataset that is read through and does not fit on the disk."""
+def warn_of_thrashing(view: "View", windows_bytes: int | None) -> None:
+    """Warns, once a process, of each dataset that is read through and has too little room for this shuffle.
+
+    `windows_bytes` is what a block shuffle needs, and None for a full one.
+    """
     from tensorstash._dataset import _size_text
 
     for leaf in view._leaves():
-        if (dataset := leaf._sealed()) is None or dataset.version in _warned_of:
+        if (dataset := leaf._sealed()) is None or (dataset.version, windows_bytes) in _warned_of:
             continue
         info = dataset.info()
-        if info["from_remote"] and info["disk_bytes"] > info["room_bytes"]:
-            _warned_of.add(dataset.version)
-            warnings.warn(
-                f"dataset {dataset.name!r} takes {_size_text(info['disk_bytes'])} in the remote, and this host has "
-                f"room for {_size_text(info['room_bytes'])} of it, so a full shuffle will download the same bytes "
-                'again and again. Use shuffle="blocks"',
-                RuntimeWarning,
-                stacklevel=4,
-            )
+        size, room = info["disk_bytes"], info["room_bytes"]
+        if not info["from_remote"] or size <= room or (windows_bytes is not None and windows_bytes <= room):
+            continue
+        _warned_of.add((dataset.version, windows_bytes))
+        cause, remedy = "a full shuffle", 'Use shuffle="blocks"'
+        if windows_bytes is not None:
+            cause = f"a block shuffle whose two windows take {_size_text(windows_bytes)}"
+            remedy = "Give every rank a smaller window="
+        warnings.warn(
+            f"dataset {dataset.name!r} takes {_size_text(size)} in the remote, and this host has room for "
+            f"{_size_text(room)} of it, so {cause} will download the same bytes again and again. {remedy}",
+            RuntimeWarning,
+            stacklevel=4,
+        )

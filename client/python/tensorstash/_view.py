@@ -124,8 +124,8 @@ class View:
         `pin_memory` gives torch tensors in page-locked memory.
 
         `shuffle="blocks"` is for data in a remote that is larger than the local disk. Each rank downloads its own share
-        of it, and shuffles within a `window` of so many stored bytes; it needs room for two. The default is an eighth
-        of a rank's share, but from 64 to 512 MiB.
+        of it, and shuffles within a `window` of so many stored bytes; it needs room for two. The default is a
+        sixteenth of a rank's share, but from 16 to 512 MiB.
         """
         options = BatchOptions.of(fields, ragged, pad, self._open_layout, as_torch or pin_memory)
         return Loader(self, options, batch_size, shuffle, window, seed, rank, world_size, last, workers, pin_memory)
