@@ -51,11 +51,11 @@ void Fill::drop_claims(WriterId writer) {
   std::erase_if(claims_, [writer](const auto& claim) { return claim.second == writer; });
 }
 
-void Fill::append(WriterId writer, Frame& frame, uint64_t spare_bytes) {
+uint64_t Fill::append(WriterId writer, Frame& frame, uint64_t spare_bytes) {
   const uint64_t charged = frame.stored_bytes();
   const bool has_any = !manifest_.has_expected_length() || drop_duplicates(writer, frame);
   version_->vacate(charged - (has_any ? std::min(charged, frame.stored_bytes()) : 0));
-  if (!has_any) return;
+  if (!has_any) return 0;
   SegmentWriter& segment = segment_for(writer, frame.catalog);
   segment.set_spare_bytes(spare_bytes);
   const auto placed = [this](uint64_t index, IndexEntry entry) {
@@ -69,7 +69,7 @@ void Fill::append(WriterId writer, Frame& frame, uint64_t spare_bytes) {
   const uint64_t defined = segment.definitions_bytes();
   segment.append(frame.encoded, placed, summary_);
   // Which definitions are new is known only now. Each is stored twice.
-  version_->occupy(2 * (segment.definitions_bytes() - defined));
+  return 2 * (segment.definitions_bytes() - defined);
 }
 
 /// The first value at an index wins, and the others leave no trace. Returns whether anything is left to append.

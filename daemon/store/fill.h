@@ -47,8 +47,8 @@ class Fill {
   bool claim(WriterId writer, const wire::Request::Claim& request, wire::Reply& reply);
   void drop_claims(WriterId writer);
 
-  /// `spare_bytes` is how much room there is to spare.
-  void append(WriterId writer, Frame& frame, uint64_t spare_bytes);
+  /// `spare_bytes` is how much room there is to spare. Returns how much it stored beyond the frame's `stored_bytes`.
+  uint64_t append(WriterId writer, Frame& frame, uint64_t spare_bytes);
   /// Closes the writer's segment.
   void leave(WriterId writer);
   /// Sees that no further element goes into a file that exists now.

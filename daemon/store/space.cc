@@ -124,6 +124,12 @@ Space::Promise Space::charge_new(Owner owner, uint64_t bytes, uint64_t sparse_by
   return demand;
 }
 
+void Space::add_unforeseen(Version& version, uint64_t bytes) {
+  const std::lock_guard lock(mutex_);
+  version.occupy(bytes);
+  add({user_holding(version), bytes});
+}
+
 uint64_t Space::make_room(const Demand& demand, const std::function<void()>& take) {
   std::unique_lock evicting(evicting_, std::defer_lock);
   for (bool can_evict = true;;) {
@@ -237,7 +243,7 @@ void Space::tidy() {
   measure_disk();
   const bool has_limit = allowed.total_bytes || allowed.user_bytes || !allowed.users.empty();
   if (!has_limit && usage_.free_bytes >= usage_.reserve_bytes) return;
-  // This also finds what no charge foresaw, such as definitions and tables of contents.
+  // This also finds what no charge foresaw, such as manifests and tables of contents.
   count();
   for (const auto& [user, bytes] : std::map(usage_.user_bytes)) {
     for (Shortage lacking; (lacking = shortage({user})).bytes > 0; count()) {

@@ -45,6 +45,8 @@ class Space {
   /// The same for a version that is about to be made. Its `sparse_bytes` take nothing of the disk yet. Keep the result
   /// until it has been made.
   Promise charge_new(Owner owner, uint64_t bytes, uint64_t sparse_bytes);
+  /// Counts `bytes` that have been written without a charge. It never evicts or refuses.
+  void add_unforeseen(Version& version, uint64_t bytes);
 
   /// Evicts what has been idle too long, and what is over a limit. Call it every second or so.
   void tidy();

@@ -81,7 +81,8 @@ void Store::append(Writer& writer, Frame& frame) {
   std::unique_ptr<Version, decltype(refund)> charged(writer.version_.get(), refund);
   with_fill(writer, [&](Slot& slot) {
     std::ignore = charged.release();
-    slot.fill->append(writer.id_, frame, spare_bytes);
+    const uint64_t more = slot.fill->append(writer.id_, frame, spare_bytes);
+    if (more > 0) space_.add_unforeseen(*writer.version_, more);
     counters_.written_raw_bytes += frame.payload.size();
     counters_.written_stored_bytes += bytes;
   });
