@@ -156,18 +156,21 @@ struct ReadJob::Workspace {
     }
   }
 
-  size_t cut_into_pieces() {
+  size_t cut_into_pieces(bool is_use) {
     bounds.assign(1, 0);
     size_t cost = 0;
     for (const Supply& supply : used()) {
+      uint64_t raw_bytes = 0;
       for (const RecordSet::Chunk& chunk : supply.records.chunks()) {
         if (!supply.needs(chunk)) continue;
         tasks.push_back({&supply, &chunk});
+        raw_bytes += chunk.span.size_bytes;
         cost += chunk.span.size_bytes + chunk_cost;
         if (cost < piece_cost) continue;
         bounds.push_back(tasks.size());
         cost = 0;
       }
+      if (is_use) supply.source->tally().add(supply.indices.size(), raw_bytes);
     }
     if (cost > 0) bounds.push_back(tasks.size());
     return bounds.size() - 1;
@@ -264,7 +267,7 @@ size_t ReadJob::prepare() {
   for (const Workspace::Plan& plan : work.plans) {
     if (plan.packing != nullptr) work.direct_runs(plan);
   }
-  return work.cut_into_pieces();
+  return work.cut_into_pieces(is_use());
 }
 
 void ReadJob::do_piece(size_t piece) {

@@ -43,6 +43,8 @@ class ReadJob : public Job {
   };
 
   virtual const Selection& selection() const;
+  /// Whether the daemon is to count it as use, which a check or a look at shapes is not.
+  virtual bool is_use() const { return false; }
   /// Says where the rows' fields go, with the functions below. Other fields are verified and discarded.
   virtual void allocate() = 0;
 

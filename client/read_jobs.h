@@ -11,6 +11,7 @@ class ElementsJob final : public ReadJob {
   std::vector<Element> result;
 
  private:
+  bool is_use() const override { return true; }
   void allocate() override;
 };
 
@@ -21,6 +22,7 @@ class BatchJob final : public ReadJob {
 
  private:
   const Selection& selection() const override { return layout_->selection(); }
+  bool is_use() const override { return !empty_; }
   void allocate() override;
 
   const std::shared_ptr<const BatchLayout> layout_;
@@ -35,6 +37,7 @@ class SliceJob final : public ReadJob {
 
  private:
   const Selection& selection() const override { return selection_; }
+  bool is_use() const override { return true; }
   void allocate() override;
 
   const std::string path_;

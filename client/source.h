@@ -5,6 +5,7 @@
 #include <string>
 
 #include "client/info.h"
+#include "client/read_tally.h"
 #include "client/stash.h"
 #include "codec/record_set.h"
 
@@ -20,6 +21,7 @@ class Source {
 
   const DatasetInfo& info() const { return info_; }
   Channel& channel() const { return *channel_; }
+  ReadTally& tally() { return tally_; }
 
   /// Resets `records` and adds the elements to it. Call it, and decode them, under a MappedReads.
   virtual void fetch(std::span<const uint64_t> indices, const Selection& selection, RecordSet& records) = 0;
@@ -40,6 +42,7 @@ class Source {
  private:
   const std::shared_ptr<Channel> channel_;
   const DatasetInfo info_;
+  ReadTally tally_{*channel_, info_.version};
 };
 
 }  // namespace tensorstash

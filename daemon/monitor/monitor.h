@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <memory>
 
@@ -10,6 +9,8 @@
 
 namespace tensorstash::daemon {
 
+struct Overview;
+
 /// What the daemon knows of its own work. Thread-safe.
 class Monitor {
  public:
@@ -17,25 +18,33 @@ class Monitor {
   class Client {
    public:
     virtual ~Client() = default;
-    virtual void set_writing(const std::shared_ptr<Version>& /*version*/) {}
+    virtual void set_writing(const std::shared_ptr<Version>& version) = 0;
   };
 
   Monitor(Store& store, Path folder, std::string remote);
+  ~Monitor();
 
   std::unique_ptr<Client> join(const Caller& caller, const Peer& peer);
   /// Never waits.
   void report(const Caller& caller, const wire::Report& report);
-  /// All that the caller may know. May wait for the disk.
+  /// All that the caller may know. These may wait for the disk.
   wire::Status status(const Caller& caller);
+  Overview overview(const Caller& caller);
   /// Call it every second.
   void tick();
 
+  Counters& counters() { return store_.counters(); }
+
  private:
+  struct State;
+
+  void add_space(const Caller& caller, wire::Status& out);
+
   Store& store_;
   const Path folder_;
   const std::string remote_;
   const std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
-  std::atomic<size_t> clients_ = 0;
+  const std::unique_ptr<State> state_;
 };
 
 }  // namespace tensorstash::daemon
