@@ -9,10 +9,13 @@ import pytest
 import tensorstash as ts
 
 ACTIONS = ["ls", "info", "get", "rm", "verify", "salvage", "import", "export", "swap-bytes", "status"]
+ACTIONS += ["share", "token", "certificate", "push", "pull", "clean-remote"]
 
 
 def test_help_lists_every_command(command):
-    listed = [line.split()[0] for line in command.run("--help").stdout.split("Commands:\n")[1].splitlines()[:10]]
+    listed = [
+        line.split()[0] for line in command.run("--help").stdout.split("Commands:\n")[1].split("\n\n")[0].splitlines()
+    ]
     assert listed == ACTIONS
 
 
@@ -40,6 +43,15 @@ def test_version_is_the_packages(command):
         (["ls", "--wide"], "--wide"),
         (["salvage", "a"], "NEW"),
         (["--address", "", "rm", "a"], "--address"),
+        (["rm", "a", "--owner", ""], "--owner is empty"),
+        (["share", "a", "--user", ""], "--user is empty"),
+        (["share", "a", "--write"], "with whom"),
+        (["share", "a", "--user", "1", "--everyone"], "excludes"),
+        (["share", "a", "--everyone", "--write", "--revoke"], "excludes"),
+        (["token"], "command is required"),
+        (["token", "create"], "NAME"),
+        (["ls", "--token", "secret"], "--token"),
+        (["clean-remote", "--older-than", "3"], '--older-than: "3" is not a time'),
     ],
 )
 def test_a_mistake_in_the_arguments_is_named(command, arguments, cause):

@@ -13,7 +13,9 @@ def rows(text):
 
 def test_an_empty_store(command, stash):
     assert command.json("ls") == []
-    assert rows(command.text("ls")) == [["NAME", "STATE", "ELEMENTS", "RAW", "ON DISK", "RATIO", "MODIFIED"]]
+    assert rows(command.text("ls")) == [
+        ["NAME", "OWNER", "KIND", "STATE", "ELEMENTS", "RAW", "ON DISK", "RATIO", "MODIFIED", "SHARED WITH"]
+    ]
 
 
 def test_ls_shows_sealed_and_filling_versions(command, stash, store):
@@ -24,9 +26,9 @@ def test_ls_shows_sealed_and_filling_versions(command, stash, store):
     assert filling | {"name": "a", "sealed": False, "length": 1, "expected_length": 5} == filling
     assert sealed | {"name": "b", "sealed": True, "length": 3, "raw_bytes": 3072, "codec": "zstd"} == sealed
     assert abs(sealed["modified"] - time.time()) < 600
-    assert [row[:4] for row in rows(command.text("ls"))[1:]] == [
-        ["a", "filling", "1 of 5", "8 B"],
-        ["b", "sealed", "3", "3.0 KiB"],
+    assert [[row[0], *row[2:6]] for row in rows(command.text("ls"))[1:]] == [
+        ["a", "kept", "filling", "1 of 5", "8 B"],
+        ["b", "kept", "sealed", "3", "3.07 kB"],
     ]
 
 
@@ -34,7 +36,7 @@ def test_caches_of_one_name_are_listed_verified_and_removed(command, stash):
     whole, begun = (stash.cache("c", [1, 2], version=version) for version in "ab")
     list(whole)
     assert {row["cache_key"] for row in command.json("ls")} == {whole.key, begun.key}
-    states = {row[1] for row in rows(command.text("ls"))[1:]}
+    states = {f"{row[3]} {row[2]}" for row in rows(command.text("ls"))[1:]}
     assert states == {f"sealed cache {whole.key[:8]}", f"filling cache {begun.key[:8]}"}
     assert [dataset["length"] for dataset in command.json("verify")["datasets"]] == [2]
     command.text("rm", "c")
@@ -67,7 +69,7 @@ def test_info_describes_each_field(command, store):
     assert tokens["filters"]
 
     shown = {row[0]: row[1:] for row in rows(command.text("info", "a"))}
-    assert shown["tokens"][:5] == ["int64", "[2, 1024]", "64", "1.0 MiB", f"{tokens['stored_bytes'] / 1024:.1f} KiB"]
+    assert shown["tokens"][:5] == ["int64", "[2, 1024]", "64", "1.05 MB", f"{tokens['stored_bytes'] / 1000:.3g} kB"]
     assert shown["tokens"][-1] == ", ".join(tokens["filters"])
     assert shown["meta/boxes"][1] == "[?, 4]"
 
@@ -119,13 +121,24 @@ def test_a_name_that_is_also_a_command(command, store):
 
 
 def test_users_text_cannot_drive_the_terminal(command, store):
-    text = "\x1b]0;title\x07\x9b2J\rforged\x7f"
+    text = "\x1b]0;title\x07\x9b2J\rforged\x7f\u202e\u061c"
     store("a", [{text: text, "array": np.array([text]), "bytes": text.encode()}], metadata={text: text})
     for arguments in (["info", "a"], ["get", "a", 0], ["info", text]):
         for style in ([], ["--json"]):
             result = command.run("-a", command.folder, *arguments, *style, status=int(text in arguments), text=False)
             output = (result.stdout + result.stderr).decode()
             assert output.replace("\n", "").isprintable(), output
+
+
+def test_a_name_cannot_reorder_the_line(command, store):
+    points = [0x61C, 0x200E, 0x200F, *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
+    name = "".join(map(chr, points))
+    store(name, [1])
+    for arguments in (["ls"], ["status"], ["verify"], ["info", name], ["salvage", name, "new"]):
+        text = command.text(*arguments)
+        assert "".join(f"\\u{point:04x}" for point in points) in text
+        assert text.isascii()
+    assert command.run("-a", command.folder, "get", name, 5, status=1).stderr.isascii()
 
 
 def test_status(command, store):

@@ -123,7 +123,7 @@ def test_only_people_get_long_values_abridged(command, fields_of):
     assert bytes.fromhex(fields["bytes"]["values"]["hex"]) == element["bytes"]
     text = command.text("get", "a", 0)
     assert len(text) < 1500
-    assert '写"... (293.0 KiB)' in text
+    assert '写"... (300 kB)' in text
 
 
 def test_indices(command, store):

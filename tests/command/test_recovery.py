@@ -1,3 +1,9 @@
+import pty
+import subprocess
+import termios
+import time
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -39,10 +45,12 @@ def test_verify_passes_a_sound_store(command, stash, store):
     with stash.writer("c", length=2) as writer:
         writer.put(0, 1)
     assert command.text("verify") == "a: ok, 3 elements\nb: ok, 0 elements\nc: filling version not checked\n"
+    listed = {key: command.json("info", "a")[key] for key in ("name", "owner", "version")}
     assert command.json("verify", "a") == {
         "ok": True,
-        "datasets": [{"name": "a", "ok": True, "length": 3, "bad_elements": [], "bad_files": []}],
+        "datasets": [listed | {"ok": True, "length": 3, "bad_elements": [], "bad_files": []}],
         "filling": [],
+        "read_through": [],
         "unreadable": [],
     }
     assert command.error("verify", "c")["error"] == "Incomplete"
@@ -56,6 +64,42 @@ def test_verify_lists_the_bad_elements(command, damaged):
     assert all("checksum" in element["problem"] for element in bad["bad_elements"])
     assert "  bad elements: 0, 7-9, 19\n" in command.text("verify", "bad", status=1)
     assert command.text("verify", "good") == "good: ok, 3 elements\n"
+
+
+def test_verify_covers_every_owner_and_every_key(command, stash, store):
+    store("a", elements(range(2)))
+    store("a", elements(range(5, 8)), owner=4242, codec="none", filters=False)
+    caches = [stash.cache("c", [1], version=version) for version in "xy"]
+    assert [list(cache) for cache in caches] == [[1], [1]]
+    damage(command, [6])
+    checked = command.json("verify", status=1)["datasets"]
+    assert {dataset["version"] for dataset in checked} == {dataset["version"] for dataset in command.json("ls")}
+    assert [dataset["owner"] for dataset in checked if not dataset["ok"]] == ["4242"]
+    lines = command.text("verify", status=1).splitlines()
+    assert "a of 4242: DAMAGED: 1 bad element of 3, 0 bad files" in lines
+    assert all(f"c (cache {cache.key[:8]}): ok, 1 element" in lines for cache in caches)
+    assert command.text("verify", "a") == "a: ok, 2 elements\n"
+    assert len(command.json("verify", "a", "--owner", 4242, status=1)["datasets"]) == 1
+
+
+def test_verify_skips_what_vanishes_meanwhile(command, stash, store):
+    store("a", [1])
+    store("b", [2])
+    # The command draws its first bar on a terminal whose output is stopped, and waits there.
+    controller, terminal = pty.openpty()
+    with open(controller), open(terminal, "w") as errors:
+        termios.tcflow(terminal, termios.TCOOFF)
+        arguments = [command.program, "--address", command.folder, "verify"]
+        with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=errors, text=True) as process:
+            try:
+                deadline = time.monotonic() + 30
+                while "/index" not in Path(f"/proc/{process.pid}/maps").read_text():
+                    assert time.monotonic() < deadline
+                    time.sleep(0.005)
+                stash.delete("b")
+            finally:
+                termios.tcflow(terminal, termios.TCOON)
+            assert (process.communicate()[0], process.returncode) == ("a: ok, 1 element\n", 0)
 
 
 def test_get_refuses_a_bad_element(command, damaged):

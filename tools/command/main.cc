@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "tools/command/arguments.h"
+#include "tools/command/completion.h"
 #include "tools/command/report.h"
 #include "tools/command/swap_bytes.h"
 #include "tools/command/transfer.h"
@@ -28,9 +29,10 @@ std::string full_address(std::string address) {
   return has_scheme && !is_directory(file) ? address : "folder:" + address;
 }
 
-Stash connect(const std::string& address) {
+Stash connect(const Arguments& arguments) {
   const auto daemon = std::filesystem::read_symlink("/proc/self/exe").replace_filename("tensorstashd");
-  return Stash::connect(full_address(address), {.daemon_program = daemon});
+  return Stash::connect(full_address(arguments.address),
+                        {.ca = arguments.ca, .owner = arguments.owner, .daemon_program = daemon});
 }
 
 void get(const Stash& stash, const std::string& name, int64_t index, Report& report) {
@@ -48,11 +50,11 @@ int run(const Arguments& arguments, Report& report) {
     report.swapped(swap_model_bytes(arguments.from, arguments.to, arguments.top_level, arguments.force));
     return EXIT_SUCCESS;
   }
-  const Stash stash = connect(arguments.address);
+  const Stash stash = connect(arguments);
   const std::string name = arguments.name.value_or("");
   switch (arguments.action) {
     case Action::ls:
-      report.listing(stash.list());
+      report.listing(arguments.remote ? stash.list_remote() : stash.list(), arguments.remote);
       break;
     case Action::info:
       report.info(stash.info(name));
@@ -61,7 +63,7 @@ int run(const Arguments& arguments, Report& report) {
       get(stash, name, arguments.index, report);
       break;
     case Action::rm:
-      stash.remove(name);
+      arguments.remote ? stash.remove_remote(name) : stash.remove(name);
       report.removed(name);
       break;
     case Action::verify: {
@@ -81,7 +83,33 @@ int run(const Arguments& arguments, Report& report) {
     case Action::swap_bytes:
       break;
     case Action::status:
-      report.status(stash.address(), stash.status());
+      report.status(stash.address(), stash.status(), stash.list());
+      break;
+    case Action::share:
+      if (arguments.grant) stash.share(name, *arguments.grant);
+      report.access(stash.local_info(name));
+      break;
+    case Action::create_token:
+      report.token_created(name, stash.create_token(name, arguments.write));
+      break;
+    case Action::list_tokens:
+      report.tokens(stash.tokens());
+      break;
+    case Action::revoke_token:
+      stash.revoke_token(name);
+      report.token_revoked(name);
+      break;
+    case Action::certificate:
+      report.certificate(stash.certificate());
+      break;
+    case Action::push:
+      report.synced("pushed", sync_dataset(stash, &Stash::push, name, arguments.force));
+      break;
+    case Action::pull:
+      report.synced("pulled", sync_dataset(stash, &Stash::pull, name, arguments.force));
+      break;
+    case Action::clean_remote:
+      report.cleaned(stash.clean_remote(arguments.older_than));
       break;
   }
   return EXIT_SUCCESS;
@@ -91,6 +119,10 @@ int run(int argc, const char* const* argv) {
   Arguments arguments;
   const auto report = [&] { return arguments.json ? make_json_report() : make_text_report(); };
   try {
+    if (argc > 1 && argv[1] == std::string_view("--complete")) {
+      print_completions({argv + 2, argv + argc}, connect);
+      return EXIT_SUCCESS;
+    }
     const int status = parse_arguments(argc, argv, arguments) ? run(arguments, *report()) : EXIT_SUCCESS;
     if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "cannot write the output");
     return status;

@@ -12,18 +12,52 @@ namespace {
 
 /// A dataset too damaged to open is a finding, so that the others are still checked.
 Findings::Checked check(const Stash& stash, const DatasetInfo& listed) {
-  Findings::Checked checked{.name = listed.name, .length = listed.length};
+  Findings::Checked checked{listed};
   try {
-    const Dataset dataset =
-        listed.cache_key.empty() ? stash.dataset(listed.name) : stash.dataset_version(listed.version);
-    checked.length = dataset.size();
-    ProgressBar progress(listed.name);
+    // Opening by name counts as use.
+    const Dataset dataset = listed.version.empty() ? stash.dataset(listed.name) : stash.dataset_version(listed.version);
+    checked.dataset = dataset.info();
+    ProgressBar progress(shown(listed.name));
     checked.verification = dataset.verify([&](uint64_t done) { progress.show(done, dataset.size()); });
   } catch (const Error& error) {
     if (error.code() != Code::data_loss) throw;
     checked.verification.bad_files.emplace_back(error.what());
   }
   return checked;
+}
+
+void check_all(const Stash& stash, const std::vector<DatasetInfo>& versions, Findings& findings) {
+  for (const DatasetInfo& listed : versions) {
+    if (listed.from_remote || !listed.sealed) {
+      (listed.from_remote ? findings.read_through : findings.filling).push_back(listed);
+      continue;
+    }
+    try {
+      findings.datasets.push_back(check(stash, listed));
+    } catch (const Error& error) {
+      const bool gone_since_listed = error.code() == Code::not_found || error.code() == Code::permission_denied;
+      const auto is_it = [&](const DatasetInfo& other) { return other.version == listed.version; };
+      if (!gone_since_listed || std::ranges::any_of(stash.list(), is_it)) throw;
+    }
+  }
+}
+
+void check_named(const Stash& stash, const std::string& name, Findings& findings) {
+  DatasetInfo named;
+  try {
+    named = stash.info(name);
+  } catch (const Error& error) {
+    if (error.code() != Code::not_found || findings.ok()) throw;
+    return;
+  }
+  std::vector<DatasetInfo> versions = stash.list();
+  std::erase_if(versions, [&](const DatasetInfo& listed) {
+    return listed.name != name || listed.owner != named.owner || listed.from_remote;
+  });
+  check_all(stash, versions, findings);
+  // Unless it is in the remote or has just been replaced, opening it throws the reason why nothing was checked.
+  if (named.from_remote || (findings.datasets.empty() && findings.ok()))
+    findings.datasets.push_back(check(stash, {.name = name, .owner = named.owner, .own = named.own}));
 }
 
 Writer create_like(const Stash& stash, const std::string& name, const DatasetInfo& model) {
@@ -48,21 +82,7 @@ bool Findings::ok() const {
 
 Findings verify(const Stash& stash, const std::optional<std::string>& name) {
   Findings findings{.unreadable = stash.status().unreadable};
-  for (const DatasetInfo& listed : stash.list()) {
-    if (name && listed.name != *name) continue;
-    if (!listed.sealed) {
-      findings.filling.push_back(listed.name);
-      continue;
-    }
-    try {
-      findings.datasets.push_back(check(stash, listed));
-    } catch (const Error& error) {
-      const bool deleted_since_listed = error.code() == Code::not_found && !stash.contains(listed.name);
-      if (!deleted_since_listed) throw;
-    }
-  }
-  // Opening a name that was not listed as sealed throws the reason.
-  if (name && findings.datasets.empty() && findings.ok()) findings.datasets.push_back(check(stash, {.name = *name}));
+  name ? check_named(stash, *name, findings) : check_all(stash, stash.list(), findings);
   return findings;
 }
 
@@ -70,7 +90,7 @@ Salvaged salvage(const Stash& stash, const std::string& name, const std::string&
   const Dataset dataset = stash.dataset(name);
   Writer writer = create_like(stash, new_name, dataset.info());
   Salvaged salvaged{.name = name, .new_name = new_name};
-  ProgressBar progress(name);
+  ProgressBar progress(shown(name));
   Checker checker(dataset.info().checks);
   for (uint64_t index = 0; index < dataset.size(); ++index) {
     progress.show(index, dataset.size());

@@ -10,20 +10,20 @@ namespace tensorstash::command {
 /// What `verify` found.
 struct Findings {
   struct Checked {
-    std::string name;
-    uint64_t length = 0;
+    DatasetInfo dataset;
     Verification verification;
   };
   std::vector<Checked> datasets;
-  /// Names with a version that is still filling, which cannot be checked.
-  std::vector<std::string> filling;
+  /// Versions that are not checked: those still filling, and read-through copies, which would have to be fetched.
+  std::vector<DatasetInfo> filling;
+  std::vector<DatasetInfo> read_through;
   /// As in DaemonStatus. Nothing tells whose versions these were, so they count against any name.
   std::vector<std::string> unreadable;
 
   bool ok() const;
 };
 
-/// Checks one dataset, or all of them.
+/// Checks one name's versions, or all that the caller can read. That puts off no cache's eviction.
 Findings verify(const Stash& stash, const std::optional<std::string>& name);
 
 struct Salvaged {

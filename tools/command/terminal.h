@@ -7,6 +7,10 @@
 
 namespace tensorstash::command {
 
+/// Writes the characters that would reorder a line, such as a right-to-left override, as JSON's escapes.
+std::string without_direction_controls(std::string text);
+/// As `quote`, without those too.
+std::string in_quotes(std::string_view text);
 /// Users' text as it is if that is safe and unambiguous, and otherwise quoted.
 std::string shown(std::string_view text);
 /// A message, which already quotes what it cites, escaped only if it holds control characters all the same.
@@ -14,8 +18,8 @@ std::string shown_message(std::string_view message);
 /// A field's path, or "(element)" for the root.
 std::string shown_path(std::string_view path);
 
-/// Such as "1.5 MiB".
-std::string shown_bytes(uint64_t bytes);
+/// Such as "2.50x".
+std::string shown_ratio(uint64_t raw_bytes, uint64_t stored_bytes);
 /// Such as "1 element" or "2 elements".
 std::string counted(uint64_t count, std::string_view noun);
 

@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "codec/size_text.h"
 #include "tools/command/terminal.h"
 #include "tools/command/values.h"
 
@@ -39,7 +40,7 @@ std::string shown_start(std::string_view text, size_t bytes_max, std::string (*e
   size_t cut = bytes_max;
   const auto inside_character = [&] { return (static_cast<uint8_t>(text[cut]) & 0xc0) == 0x80; };
   while (cut > bytes_max - 3 && inside_character()) --cut;
-  return fmt::format("{}... ({})", escape(text.substr(0, cut)), shown_bytes(text.size()));
+  return fmt::format("{}... ({})", escape(text.substr(0, cut)), size_text(text.size()));
 }
 
 std::string shown_value(const Value& value, Detail detail) {
@@ -50,8 +51,8 @@ std::string shown_value(const Value& value, Detail detail) {
         return fmt::format("{0:.{2}g}{1:+.{2}g}j", complex.real.value, complex.imaginary.value, detail.digits);
       },
       [&](const String& string) {
-        if (string.is_text) return shown_start(string.content, detail.string_bytes, quote);
-        return 'b' + shown_start(string.content, in_array.string_bytes, quote);
+        if (string.is_text) return shown_start(string.content, detail.string_bytes, in_quotes);
+        return 'b' + shown_start(string.content, in_array.string_bytes, in_quotes);
       },
       [&](const BigInteger& integer) { return shown_start(integer.hexadecimal, detail.string_bytes, shown); },
       [](auto integer) { return fmt::format("{}", integer); },

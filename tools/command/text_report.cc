@@ -3,9 +3,11 @@
 #include <array>
 #include <ctime>
 
+#include "codec/size_text.h"
 #include "tools/command/report.h"
 #include "tools/command/terminal.h"
 #include "tools/command/text_element.h"
+#include "tools/command/text_status.h"
 #include "tools/command/values.h"
 
 namespace tensorstash::command {
@@ -23,16 +25,31 @@ std::string shown_time(std::time_t time) {
   return {text.data(), std::strftime(text.data(), text.size(), "%F %R", &local)};
 }
 
-std::string shown_ratio(uint64_t raw_bytes, uint64_t stored_bytes) {
-  if (raw_bytes == 0 || stored_bytes == 0) return "-";
-  return fmt::format("{:.2f}x", static_cast<double>(raw_bytes) / static_cast<double>(stored_bytes));
+std::string shown_key(const DatasetInfo& dataset) { return shown(dataset.cache_key.substr(0, key_chars_shown)); }
+
+std::string shown_kind(const DatasetInfo& dataset) {
+  const std::string kind(kind_of(dataset));
+  return dataset.cache_key.empty() ? kind : fmt::format("{} {}", kind, shown_key(dataset));
 }
 
-std::string shown_state(const DatasetInfo& dataset) {
-  const std::string state = dataset.sealed ? "sealed" : "filling";
-  return dataset.cache_key.empty()
-             ? state
-             : fmt::format("{} cache {}", state, shown(dataset.cache_key.substr(0, key_chars_shown)));
+std::string shown_state(const DatasetInfo& dataset) { return dataset.sealed ? "sealed" : "filling"; }
+
+std::string shown_grantee(const Grant& grant) {
+  return grant.to == Grant::To::everyone ? "everyone" : fmt::format("{} {}", word_for(grant.to), shown(grant.who));
+}
+
+std::string shown_sharing(const DatasetInfo& dataset) {
+  std::vector<std::string> grants;
+  for (const Grant& grant : dataset.shared) {
+    grants.push_back(shown_grantee(grant) + (grant.access == Grant::Access::write ? " (write)" : ""));
+  }
+  return grants.empty() ? "-" : fmt::format("{}", fmt::join(grants, ", "));
+}
+
+/// Tells apart versions that have one name.
+std::string shown_title(const DatasetInfo& dataset) {
+  return shown(dataset.name) + (dataset.own ? "" : " of " + shown(dataset.owner)) +
+         (dataset.cache_key.empty() ? "" : fmt::format(" (cache {})", shown_key(dataset)));
 }
 
 std::string shown_length(const DatasetInfo& dataset) {
@@ -79,8 +96,8 @@ void print_fields(const Summary& summary) {
   summary.for_each_field([&](const std::string& path, const Summary& field) {
     const bool mixed = field.kind == NodeKind::mixed;
     table.push_back({shown_path(path), mixed ? "mixed" : std::string(shown_dtype(field.form, field.dtype)),
-                     mixed ? "?" : shown_shape(field), std::to_string(field.elements), shown_bytes(field.raw_bytes),
-                     shown_bytes(field.stored_bytes), shown_ratio(field.raw_bytes, field.stored_bytes),
+                     mixed ? "?" : shown_shape(field), std::to_string(field.elements), size_text(field.raw_bytes),
+                     size_text(field.stored_bytes), shown_ratio(field.raw_bytes, field.stored_bytes),
                      field.filters.empty() ? "-" : shown(fmt::format("{}", fmt::join(field.filters, ", ")))});
   });
   print_table(table, "<<<>>>><");
@@ -88,23 +105,30 @@ void print_fields(const Summary& summary) {
 
 class TextReport final : public Report {
  public:
-  void listing(const std::vector<DatasetInfo>& datasets) override {
-    Table table = {{"NAME", "STATE", "ELEMENTS", "RAW", "ON DISK", "RATIO", "MODIFIED"}};
-    for (const DatasetInfo& dataset : datasets) {
-      table.push_back({shown(dataset.name), shown_state(dataset), shown_length(dataset), shown_bytes(dataset.raw_bytes),
-                       shown_bytes(dataset.disk_bytes), shown_ratio(dataset.raw_bytes, dataset.disk_bytes),
-                       shown_time(dataset.modified)});
+  void listing(const std::vector<DatasetInfo>& datasets, bool in_remote) override {
+    Table table = {{"NAME", "OWNER", "KIND", "STATE", "ELEMENTS", "RAW", in_remote ? "STORED" : "ON DISK", "RATIO",
+                    "MODIFIED", "SHARED WITH"}};
+    for (DatasetInfo dataset : datasets) {
+      if (in_remote) dataset.from_remote = false;
+      table.push_back(
+          {shown(dataset.name), shown(dataset.owner), shown_kind(dataset), shown_state(dataset), shown_length(dataset),
+           size_text(dataset.raw_bytes), size_text(in_remote ? dataset.disk_bytes : dataset.local_bytes),
+           shown_ratio(dataset.raw_bytes, dataset.disk_bytes), shown_time(dataset.modified), shown_sharing(dataset)});
     }
-    print_table(table, "<<>>>><");
+    print_table(table, "<<<<>>>><<");
   }
 
   void info(const DatasetInfo& dataset) override {
     Table table = {
         {"name", shown(dataset.name)},
+        {"owner", shown(dataset.owner)},
+        {"shared with", shown_sharing(dataset)},
+        {"kind", shown_kind(dataset)},
         {"version", fmt::format("{} ({})", shown(dataset.version), shown_state(dataset))},
         {"elements", shown_length(dataset)},
-        {"raw", shown_bytes(dataset.raw_bytes)},
-        {"on disk", fmt::format("{} in {}", shown_bytes(dataset.disk_bytes), counted(dataset.segments, "segment"))},
+        {"raw", size_text(dataset.raw_bytes)},
+        {"stored", fmt::format("{} in {}", size_text(dataset.disk_bytes), counted(dataset.segments, "segment"))},
+        {"on disk", size_text(dataset.local_bytes)},
         {"ratio", shown_ratio(dataset.raw_bytes, dataset.disk_bytes)},
         {"codec", std::string(name_of(dataset.codec))},
         {"modified", shown_time(dataset.modified)},
@@ -125,55 +149,80 @@ class TextReport final : public Report {
   void removed(const std::string& /*name*/) override {}
 
   void verified(const Findings& findings) override {
-    for (const auto& [name, length, verification] : findings.datasets) {
+    for (const auto& [dataset, verification] : findings.datasets) {
       if (verification.ok()) {
-        fmt::print("{}: ok, {}\n", shown(name), counted(length, "element"));
+        fmt::print("{}: ok, {}\n", shown_title(dataset), counted(dataset.length, "element"));
         continue;
       }
-      fmt::print("{}: DAMAGED: {} of {}, {}\n", shown(name), counted(verification.bad_elements.size(), "bad element"),
-                 length, counted(verification.bad_files.size(), "bad file"));
+      fmt::print("{}: DAMAGED: {} of {}, {}\n", shown_title(dataset),
+                 counted(verification.bad_elements.size(), "bad element"), dataset.length,
+                 counted(verification.bad_files.size(), "bad file"));
       print_bad_elements("bad elements", verification.bad_elements);
       for (const std::string& problem : verification.bad_files) fmt::print("  {}\n", shown_message(problem));
     }
-    for (const std::string& name : findings.filling) fmt::print("{}: filling version not checked\n", shown(name));
+    for (const auto& dataset : findings.filling) fmt::print("{}: filling version not checked\n", shown_title(dataset));
+    for (const auto& dataset : findings.read_through)
+      fmt::print("{}: read-through copy not checked\n", shown_title(dataset));
     print_unreadable(findings.unreadable);
   }
 
   void salvaged(const Salvaged& salvaged) override {
     fmt::print("copied {} of {} from {} to {}\n", salvaged.copied,
-               counted(salvaged.copied + salvaged.left_out.size(), "element"), quote(salvaged.name),
-               quote(salvaged.new_name));
+               counted(salvaged.copied + salvaged.left_out.size(), "element"), in_quotes(salvaged.name),
+               in_quotes(salvaged.new_name));
     print_bad_elements("left out", salvaged.left_out);
   }
 
   void imported(const std::string& name, const Imported& imported) override {
     fmt::print("imported {} from {} ({}) to {}\n", counted(imported.elements, "element"),
-               counted(imported.files, "file"), shown_bytes(imported.bytes), quote(name));
+               counted(imported.files, "file"), size_text(imported.bytes), in_quotes(name));
     for (const std::filesystem::path& path : imported.skipped) fmt::print("  skipped {}\n", shown(path.native()));
   }
 
   void exported(const std::string& name, const std::string& path, uint64_t elements) override {
-    fmt::print("exported {} from {} to {}\n", counted(elements, "element"), quote(name), quote(path));
+    fmt::print("exported {} from {} to {}\n", counted(elements, "element"), in_quotes(name), in_quotes(path));
   }
 
   void swapped(uint64_t constants) override { fmt::print("swapped {}\n", counted(constants, "constant")); }
 
-  void status(const std::string& address, const DaemonStatus& status) override {
-    const uint64_t seconds = status.uptime_seconds;
-    const Table table = {
-        {"address", shown(address)},
-        {"version", shown(status.version)},
-        {"pid", std::to_string(status.pid)},
-        {"uptime", fmt::format("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)},
-        {"connections", std::to_string(status.connections)},
-        {"folder", shown(status.data_folder)},
-        {"datasets", std::to_string(status.datasets)},
-        {"on disk", shown_bytes(status.disk_bytes)},
-        {"free", shown_bytes(status.free_bytes)},
-    };
-    print_table(table, "<<");
+  void status(const std::string& address, const DaemonStatus& status,
+              const std::vector<DatasetInfo>& datasets) override {
+    print_status(address, status, datasets);
     print_unreadable(status.unreadable);
   }
+
+  void access(const DatasetInfo& dataset) override {
+    Table table = {{"WHO", "ACCESS"}, {"user " + shown(dataset.owner), "owner"}};
+    for (const Grant& grant : dataset.shared) {
+      table.push_back({shown_grantee(grant), grant.access == Grant::Access::write ? "write" : "read"});
+    }
+    print_table(table, "<<");
+  }
+
+  void token_created(const std::string& /*name*/, const std::string& secret) override {
+    fmt::print("{}\n", shown(secret));
+  }
+
+  void tokens(const std::vector<TokenInfo>& tokens) override {
+    Table table = {{"NAME", "USER", "ACCESS", "CREATED"}};
+    for (const TokenInfo& token : tokens) {
+      table.push_back(
+          {shown(token.name), shown(token.user), token.write ? "write" : "read", shown_time(token.created)});
+    }
+    print_table(table, "<<<<");
+  }
+
+  void token_revoked(const std::string& /*name*/) override {}
+
+  void certificate(const std::string& pem) override { fmt::print("{}", pem); }
+
+  void synced(std::string_view verb, const Synced& synced) override {
+    fmt::print("{} {}: {} in {}, of which {} had to move\n", verb, in_quotes(synced.info.name),
+               counted(synced.info.length, "element"), size_text(synced.info.disk_bytes),
+               size_text(synced.moved_bytes));
+  }
+
+  void cleaned(uint64_t freed_bytes) override { fmt::print("freed {}\n", size_text(freed_bytes)); }
 
   void error(std::string_view kind, std::string_view message) override {
     std::fputs(fmt::format("tensorstash: {}: {}\n", kind, shown_message(message)).c_str(), stderr);

@@ -4,6 +4,7 @@
 
 #include "client/interrupt.h"
 #include "client/progress.h"
+#include "tools/command/terminal.h"
 
 namespace tensorstash::command {
 namespace {
@@ -22,7 +23,7 @@ auto with_bar_and_cleanup(const std::string& name, Work work) try {
   }
   std::signal(SIGXFSZ, SIG_IGN);
   set_interrupt_check([] { return received != 0; });
-  ProgressBar bar(name);
+  ProgressBar bar(shown(name));
   return work([&](uint64_t done, uint64_t total) { bar.show(done, total); });
 } catch (const Interrupted&) {
   std::raise(received);
@@ -45,6 +46,12 @@ uint64_t export_dataset(const Stash& stash, const std::string& name, const Argum
     export_files(dataset, arguments.paths[0], {arguments.format, arguments.force, progress});
   });
   return dataset.size();
+}
+
+Synced sync_dataset(const Stash& stash, Sync sync, const std::string& name, bool force) {
+  return with_bar_and_cleanup(name, [&](const ProgressCallback& progress) {
+    return (stash.*sync)(name, {force, progress});
+  });
 }
 
 }  // namespace tensorstash::command

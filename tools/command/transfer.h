@@ -10,4 +10,8 @@ Imported import_dataset(const Stash& stash, const std::string& name, const Argum
 /// Returns how many elements it wrote.
 uint64_t export_dataset(const Stash& stash, const std::string& name, const Arguments& arguments);
 
+using Sync = Synced (Stash::*)(const std::string&, const SyncOptions&) const;
+/// Pushes or pulls, with a bar too.
+Synced sync_dataset(const Stash& stash, Sync sync, const std::string& name, bool force);
+
 }  // namespace tensorstash::command
