@@ -5,6 +5,6 @@
 namespace tensorstash::daemon {
 
 /// Throws as `load_settings` does, naming the file and the line of its first fault.
-Settings read_settings_file(const std::filesystem::path& path);
+Settings read_settings_file(const std::filesystem::path& file);
 
 }  // namespace tensorstash::daemon

@@ -63,6 +63,8 @@ void run_daemon(const DaemonOptions& options) {
   std::list<Listener> listeners = open_listeners(settings, std::move(inherited));
   Certificates certificates(disk, settings.data, std::ranges::any_of(listeners, &Listener::is_tls));
   apply(settings, store, certificates);
+  std::optional<Listener> http;
+  if (settings.http) http.emplace(*settings.http);
   if (options.detach) {
     if (::daemon(0, 0) != 0) fail_errno("detach");
     log_to_folder(settings.data);
@@ -71,10 +73,15 @@ void run_daemon(const DaemonOptions& options) {
   spdlog::info("tensorstashd {} is serving {}", TENSORSTASH_VERSION, quote(settings.data.native()));
   Remotes remotes(disk, store, settings.data, settings.remote);
   Monitor monitor(store, settings.data, settings.remote);
-  serve({store, tokens, monitor, remotes, [&] { return certificates.to_trust(); }}, certificates, lock, listeners,
-        {.status = "Serving " + quote(settings.data.native()), .idle_exit = options.idle_exit, .reload = [&] {
-           return reload(options.settings, settings, store, certificates);
-         }});
+  const Services services{store, tokens, monitor, remotes, [&] { return certificates.to_trust(); }};
+  ServerOptions server{.status = "Serving " + quote(settings.data.native()), .idle_exit = options.idle_exit};
+  server.reload = [&] { return reload(options.settings, settings, store, certificates); };
+  if (http && settings.http) {
+    server.http = &*http;
+    server.http_names = settings.tls.names;
+    server.http_names.push_back(settings.http->host);
+  }
+  serve(services, certificates, lock, listeners, server);
   spdlog::info("stopped");
 }
 

@@ -13,6 +13,7 @@
 #include <csignal>
 #include <thread>
 
+#include "daemon/monitor/http_server.h"
 #include "daemon/server/pulse.h"
 #include "daemon/server/session.h"
 #include "daemon/server/systemd.h"
@@ -30,6 +31,8 @@ constexpr auto tick = 1s;
 /// How often to look for stalled clients while others queue behind them.
 constexpr auto hurried_tick = 100ms;
 constexpr auto loitering_max = 5s;
+/// How long the event loop or a pool may show no life before the health check fails.
+constexpr auto silence_max = 10s;
 constexpr auto accept_retry = 50ms;
 /// How long a stop waits for the answers to requests that are under way, and how often it looks.
 constexpr auto stop_grace = 3s;
@@ -62,6 +65,12 @@ class Server {
     asio::co_spawn(strand_, take_signals(), log_failure);
     asio::co_spawn(strand_, keep_house(), log_failure);
     asio::co_spawn(strand_, take_pulses(), log_failure);
+    std::optional<HttpServer> http;
+    if (options_.http != nullptr) {
+      http.emplace(
+          options_.http->take_socket(), context_.services.monitor, context_.services.tokens,
+          [this] { return is_healthy(); }, options_.http_names);
+    }
     systemd::notify_ready(options_.status);
     std::vector<std::jthread> others;
     for (unsigned i = 1; i < threads; ++i) others.emplace_back([this] { io_.run(); });
@@ -135,6 +144,11 @@ class Server {
       pulse_timer_.expires_after(watchdog ? std::min<Clock::duration>(*watchdog / 4, tick) : tick);
       co_await pulse_timer_.async_wait(asio::redirect_error(asio::use_awaitable, cancelled));
     }
+  }
+
+  /// From any thread. An event loop that is stuck takes no pulses.
+  bool is_healthy() const {
+    return !stopping_ && std::max(compute_pulse_.silence(), disk_pulse_.silence()) < silence_max;
   }
 
   Task<> keep_house() {

@@ -20,6 +20,9 @@ struct ServerOptions {
   std::optional<std::chrono::seconds> idle_exit;
   /// Runs at each SIGHUP, on a thread of its own, and must not throw. Returns what to add to the status.
   std::function<std::string()> reload;
+  /// Where to serve HTTP, if anywhere, and more host names that requests there may use.
+  Listener* http = nullptr;
+  std::vector<std::string> http_names;
 };
 
 /// Keeps SIGHUP waiting until `serve` is ready for it. Call it before any thread starts.

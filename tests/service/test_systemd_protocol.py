@@ -1,4 +1,5 @@
 import contextlib
+import http.client
 import os
 import signal
 import socket
@@ -7,7 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from manager import element, keys_in, wait_until, write
+from manager import element, free_port, keys_in, wait_until, write
 
 import tensorstash as ts
 from daemons import PATIENCE_SECONDS, Daemons
@@ -159,3 +160,21 @@ def test_a_daemon_that_another_service_starts_does_not_speak_for_it(service, fol
     with Daemons() as daemons:
         assert daemons.serve(folder / "embedded").list() == []
     assert service.notice(0) is None
+
+
+def test_http_is_off_unless_asked_for_and_tells_health(service):
+    port = free_port()
+
+    def health():
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)) as connection:
+            connection.request("GET", "/health")
+            return connection.getresponse().status
+
+    service.start()
+    with pytest.raises(ConnectionRefusedError):
+        health()
+    service.stop()
+    service.configure(f'http = "127.0.0.1:{port}"')
+    service.start()
+    assert health() == 200
+    service.stop()

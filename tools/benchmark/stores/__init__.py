@@ -16,6 +16,7 @@ class Entry(NamedTuple):
 STASH = {
     "tensorstash": Entry("tensorstash", "stash", "Stash", ("tensorstash",)),
     "tensorstash-socket": Entry("tensorstash, socket", "stash", "StashOverSocket", ()),
+    "tensorstash-tls": Entry("tensorstash, TLS", "stash", "StashOverTls", ()),
     "tensorstash-zstd": Entry("tensorstash, zstd", "stash", "StashZstd", ()),
 }
 THIN_CLIENT = {"tensorstash-daemon": Entry("tensorstash, daemon decodes", "stash", "StashDecodingInDaemon", ())}

@@ -1,6 +1,13 @@
 """tensorstash, through its public interface and with its default settings."""
 
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, ClassVar
 
 import tensorstash as ts
@@ -10,6 +17,13 @@ from ..samples import Batch
 from .base import Store
 
 DATASET = "bench"
+
+
+def _output_of(program: str, *arguments: str) -> str:
+    """Runs one of the programs that came with the package."""
+    daemon = Path(ts.__file__).with_name("tensorstashd").resolve()
+    found = shutil.which(program, path=f"{daemon.parent}:{Path(sys.executable).parent}") or program
+    return subprocess.run([found, *arguments], stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
 class Stash(Store):
@@ -56,6 +70,23 @@ class StashOverSocket(Stash):
 
     figures = ("warm", "get")
     decode = "client"
+
+
+class StashOverTls(Stash):
+    """Reads as a trainer on another host does, over loopback, so that both ends' work falls on these cores."""
+
+    figures = ("warm", "get")
+
+    def prepare_read(self) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"tls://127.0.0.1:{probe.getsockname()[1]}"
+        _output_of("tensorstashd", "--data", str(self.folder), "--listen", address, "--detach", "--idle-exit", "60")
+        super().prepare_read()
+        command = ("tensorstash", "--address", self._stash.address)
+        token = _output_of(*command, "token", "create", secrets.token_hex(8))
+        ca = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()), "ca.pem")
+        ca.write_text(_output_of(*command, "certificate"))
+        self._stash = self.cleanup.enter_context(ts.connect(address, token=token, ca=ca))
 
 
 class StashDecodingInDaemon(Stash):
