@@ -95,7 +95,8 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   /// Closing with input unread would reset the connection, and the response might be lost.
   void drain() {
     socket_.async_read_some(asio::buffer(unwanted_), [self = shared_from_this()](error_code error, size_t size) {
-      if (!error && (self->drained_bytes_ += size) <= 4 * request_bytes_max) self->drain();
+      self->drained_bytes_ += size;
+      if (!error && self->drained_bytes_ <= 4 * request_bytes_max) self->drain();
     });
   }
 

@@ -77,6 +77,7 @@ class Table {
   template <typename Items, typename Cells>
   Html of(const Items& items, Cells cells_of) const {
     std::vector<Html> titles;
+    titles.reserve(columns_.size());
     for (const Column& column : columns_) titles.emplace_back(column.title);
     Html out = "<table>" + row("th", titles);
     const auto count = static_cast<size_t>(items.size());

@@ -48,6 +48,8 @@ th { font-size: .8rem; color: var(--soft) }
 td { border-top: 1px solid var(--line) }
 tr > :first-child { width: 100%; padding-left: 0; white-space: normal }
 td + td bdi { display: inline-block; width: max-content; max-width: 14rem; vertical-align: top }
+#clients tr > :first-child { width: 30% }
+#clients td + td bdi { display: inline }
 table + .note { margin-top: .4rem }
 .number { text-align: right }
 @media (max-width: 46rem) {

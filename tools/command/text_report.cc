@@ -40,6 +40,7 @@ std::string shown_grantee(const Grant& grant) {
 
 std::string shown_sharing(const DatasetInfo& dataset) {
   std::vector<std::string> grants;
+  grants.reserve(dataset.shared.size());
   for (const Grant& grant : dataset.shared) {
     grants.push_back(shown_grantee(grant) + (grant.access == Grant::Access::write ? " (write)" : ""));
   }

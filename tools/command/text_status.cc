@@ -78,8 +78,8 @@ void print_section(const Table& table, std::string_view alignment) {
 void print_clients(const std::vector<DaemonStatus::Client>& clients) {
   Table table = {{"CLIENT", "USER", "CONNECTIONS", "FOR", "WRITING"}};
   for (const DaemonStatus::Client& client : clients) {
-    std::vector<std::string> names;
-    for (const std::string& name : client.writing) names.push_back(shown(name));
+    std::vector<std::string> names(client.writing.size());
+    std::ranges::transform(client.writing, names.begin(), shown);
     table.push_back({client.host.empty() ? fmt::format("pid {}", client.pid) : shown(client.host), shown(client.user),
                      std::to_string(client.connections), shown_duration(client.seconds),
                      names.empty() ? "-" : fmt::format("{}", fmt::join(names, ", "))});
