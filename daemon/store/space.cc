@@ -20,14 +20,18 @@ uint64_t excess(uint64_t wanted, uint64_t limit) { return wanted - std::min(want
 
 uid_t user_holding(const Version& version) { return user_of(owner_of(*version.manifest())); }
 
+uint64_t padding_of(uint64_t file_bytes) { return (0 - file_bytes) % Space::block_bytes; }
+
 /// What a version adds to those that hold the `counted` segments, to which it adds its own.
 uint64_t bytes_of_version(const Version& version, std::unordered_set<uint64_t>& counted) {
   const auto manifest = version.manifest();
-  uint64_t bytes = version.occupied_bytes();
+  uint64_t bytes = version.occupied_bytes() + Space::block_bytes;
+  if (is_partial_copy(*manifest)) return bytes;
+  bytes += 2 * padding_of(manifest->ByteSizeLong()) + padding_of(index_length(*manifest) * sizeof(uint64_t));
   for (const Manifest::Segment& segment : manifest->segments()) {
     const uint64_t size = std::max(segment.size(), segment.records_end());
     const bool is_shared = !manifest->has_copy() && !counted.insert(segment.id()).second;
-    if (is_shared) bytes = excess(bytes, size);
+    bytes = is_shared ? excess(bytes, size) : bytes + padding_of(size);
   }
   return bytes;
 }

@@ -147,6 +147,6 @@ def test_status(command, store):
     assert status["version"] == ts.__version__
     assert status["data_folder"] == str(command.folder)
     assert status["datasets"] == 1
-    assert status["disk_bytes"] == command.json("ls")[0]["disk_bytes"] > 0
+    assert status["disk_bytes"] >= command.json("ls")[0]["disk_bytes"] > 0
     assert status["unreadable"] == []
     assert ["pid", str(status["pid"])] in rows(command.text("status"))

@@ -107,7 +107,7 @@ def test_a_failed_import_leaves_the_dataset_as_it_was(stash, tmp_path, mode):
         stash.import_files("a", good)
     with pytest.raises(ts.DataLoss):
         stash.import_files("a", [good, bad], mode=mode)
-    assert [each["version"] for each in stash._connection.list()] == [version]
+    assert [each["version"] for each in stash._connection.list(False)] == [version]
     assert stash.dataset("a").metadata == {"from": "good"}
     assert numbers(stash.import_files("a", good, mode=mode)) == [1, 2] * (2 if mode == "extend" else 1)
 
