@@ -19,6 +19,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 # Most code is not hot, and -O2 compiles it much sooner. Vector kernels ask for more.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_link_options(LINKER:-z,relro,-z,now)
 add_compile_definitions(TENSORSTASH_VERSION="${PROJECT_VERSION}")
 
 find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
@@ -39,3 +40,4 @@ if(TENSORSTASH_TESTS)
   add_subdirectory(tests)
 endif()
 include(cmake/package.cmake)
+add_subdirectory(packaging)

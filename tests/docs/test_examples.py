@@ -2,6 +2,7 @@
 
 A page's examples run in order, as one program, in an empty folder: every ```python block, and every ```sh block that
 starts with the tensorstash command. To leave one out, add a word to its fence, as in ```python fragment.
+operations.md needs a host of its own, so tests/system runs that.
 """
 
 import json
@@ -35,6 +36,7 @@ def program_of(page):
 PROGRAMS = {
     str(path.relative_to(ROOT)): program_of(path.read_text())
     for path in [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/**/*.md"))]
+    if path.name != "operations.md"
 }
 
 
