@@ -50,6 +50,15 @@ std::optional<OpenedSegment> open_segment(Channel& channel, const std::string& v
                        reply.segment().definitions(), reply.segment().first_index()};
 }
 
+/// Only a new connection tells a folder's daemon of this process's credentials, which may have been set since.
+wire::Reply open_with_latest_credentials(Channel& channel, const wire::Request& request, Fd& index) try {
+  return channel.call(request, &index);
+} catch (const Error& error) {
+  if (error.code() != Code::permission_denied || channel.endpoint().remote.empty()) throw;
+  channel.close_idle();
+  return channel.call(request, &index);
+}
+
 /// Has a channel of its own, whose connections hold its lease.
 class SocketSource final : public Source {
  public:
@@ -149,26 +158,28 @@ class SocketSource final : public Source {
 class MappedSource final : public Source {
  public:
   MappedSource(const std::shared_ptr<Channel>& channel, const DatasetInfo& info, const Fd& index)
-      : Source(channel, info) {
-    if (info.from_remote) meanwhile_.emplace(channel, info, false);
+      : Source(channel, info), meanwhile_(channel, info, false) {
+    if (!index && !info.from_remote) fail(Code::invalid_argument, "malformed frame: no descriptor came with the reply");
     install(index);
   }
 
   void fetch(std::span<const uint64_t> indices, const Selection& selection, RecordSet& records) override {
     std::shared_ptr<MappedVersion> version = current();
-    if (!version && (!meanwhile_ || meanwhile_->take_news_of_whole())) version = reopen(false);
-    if (!version) return meanwhile_->fetch(indices, selection, records);
+    // A forked child has no mapping of its own yet.
+    if (!version && (!local_->has_asked || meanwhile_.take_news_of_whole())) version = reopen(false);
+    if (!version) return meanwhile_.fetch(indices, selection, records);
     records.reset(selection);
     version->add_records(indices, records);
   }
 
-  unsigned batches_ahead_min() const override { return meanwhile_ ? meanwhile_->batches_ahead_min() : 1; }
+  unsigned batches_ahead_min() const override { return info().from_remote ? meanwhile_.batches_ahead_min() : 1; }
   void recover() override { reopen(true); }
 
  private:
   struct Local {
     std::mutex mutex;
     std::shared_ptr<MappedVersion> version;
+    std::atomic<bool> has_asked = false;
   };
 
   std::shared_ptr<MappedVersion> current() {
@@ -187,13 +198,13 @@ class MappedSource final : public Source {
     const auto open = [this](uint32_t position) {
       return open_segment(channel(), info().version, position, true).value_or(OpenedSegment());
     };
-    if (!index && !meanwhile_) fail(Code::invalid_argument, "malformed frame: no descriptor came with the reply");
     auto version = index ? std::make_shared<MappedVersion>(index, info().length, info().disk_bytes, open) : nullptr;
     const std::lock_guard lock(local_->mutex);
+    local_->has_asked = true;
     return local_->version = std::move(version);
   }
 
-  std::optional<SocketSource> meanwhile_;
+  SocketSource meanwhile_;
   PerProcess<Local> local_;
 };
 
@@ -233,7 +244,7 @@ std::shared_ptr<Source> Source::open(const std::shared_ptr<Channel>& channel, Re
   const bool mapped = path == ReadPath::mapped && channel->endpoint().address.kind != Address::Kind::tcp;
   std::shared_ptr<Channel> own = mapped ? channel : std::make_shared<Channel>(channel->endpoint());
   Fd index;
-  const wire::Reply reply = own->call(open_request(name, version, mapped, false), &index);
+  const wire::Reply reply = open_with_latest_credentials(*own, open_request(name, version, mapped, false), index);
   if (reply.versions_size() != 1) fail(Code::invalid_argument, "malformed frame: the reply names no version");
   DatasetInfo info = info_from(reply.versions(0));
   info.length = info.expected_length.value_or(info.length);

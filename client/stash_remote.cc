@@ -9,8 +9,9 @@ namespace tensorstash {
 namespace {
 
 /// On a connection of its own, whose end stops the work. If the daemon restarts, the request goes on where it stopped.
+/// A new connection also brings this process's credentials as they are now.
 wire::Reply watch(const Channel& shared, const wire::Request& request,
-                  const std::function<void(uint64_t, uint64_t)>& progress) {
+                  const std::function<void(uint64_t, uint64_t)>& progress = {}) {
   Channel channel(shared.endpoint());
   wire::Reply reply;
   const auto exchange = [&](Connection& connection) {
@@ -45,20 +46,20 @@ Synced Stash::pull(const std::string& name, const SyncOptions& options) const {
 std::vector<DatasetInfo> Stash::list_remote() const {
   wire::Request request;
   request.mutable_list_remote();
-  return infos_from(channel_->call(request));
+  return infos_from(watch(*channel_, request));
 }
 
 void Stash::remove_remote(const std::string& name) const {
   check_name(name);
   wire::Request request;
   request.set_remove_remote(name);
-  channel_->call_once(request);
+  Channel(channel_->endpoint()).call_once(request);
 }
 
 uint64_t Stash::clean_remote(std::chrono::seconds age) const {
   wire::Request request;
   request.set_clean_remote(static_cast<uint64_t>(std::max<int64_t>(age.count(), 0)));
-  return channel_->call(request).bytes();
+  return watch(*channel_, request).bytes();
 }
 
 void Stash::await_parts(const std::string& name, const std::string& build_key, const HostPart& part,

@@ -94,6 +94,7 @@ class Cleaning {
 
   void remove_doomed() {
     watch_.in_parallel(doomed_.size(), removals_at_once, [&](size_t i, const Watch& watch) {
+      if (marker_.has_lapsed()) fail(Code::unavailable, "the cleaning was held up for too long; run it again");
       location_.objects().remove(doomed_[i].key, watch.attempt());
     });
     for (const ObjectStore::Entry& entry : std::exchange(doomed_, {})) freed_ += entry.size;
@@ -115,7 +116,10 @@ void Remote::remove(const Name& name) {
   const Location location = locate(name);
   if (location.objects().list(location.folder(), watch_.attempt()).empty()) fail_missing(name);
   location.objects().remove(location.manifest_key(), watch_.attempt());
+  // Even if a marker holds off the cleaning, no later fill may find these.
+  Parts::remove(location, Parts::list_all(location, watch_), watch_);
   for (const auto& version : store_.registry().named(name)) drop(version);
+  if (store_.registry().find({name}).filling) refresh(name);
   Cleaning(location, 0, watch_).run();
   spdlog::info("deleted {} from {}", quote(name.text), quote(url_));
 }
@@ -124,7 +128,7 @@ uint64_t Remote::clean(uint64_t age_seconds) {
   if (caller_.access_to_all_of(caller_.subject) != Access::manage) {
     fail(Code::permission_denied, "only an owner or an admin may clean the remote, and not with a read-only token");
   }
-  const bool everyones = caller_.is_admin && caller_.subject == caller_.user;
+  const bool everyones = caller_.is_admin && caller_.lists_all_owners();
   uint64_t freed = 0;
   for (const Location& location :
        Location::all(remotes_.objects(url_), url_, everyones ? std::nullopt : std::optional(caller_.subject), watch_)) {

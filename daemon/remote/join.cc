@@ -14,8 +14,6 @@ namespace tensorstash::daemon {
 namespace {
 
 constexpr size_t reads_at_once = 16;
-/// The index is made in memory, this many pieces at a time.
-constexpr uint32_t pieces_at_once = 4;
 constexpr uint64_t piece_elements = index_piece_bytes / sizeof(uint64_t);
 
 /// The manifest and the index of all parts together.
@@ -27,9 +25,9 @@ class Joining {
     if (!is_build) manifest_.set_expected_length(length);
   }
 
-  void begin_window(uint64_t first) {
+  void begin_window(uint64_t first, uint32_t pieces) {
     first_ = first;
-    entries_.assign(std::min(manifest_.length() - first, pieces_at_once * piece_elements), 0);
+    entries_.assign(std::min(manifest_.length() - first, pieces * piece_elements), 0);
   }
   uint64_t window_end() const { return first_ + entries_.size(); }
   size_t parts_seen() const { return first_segments_.size(); }
@@ -130,18 +128,19 @@ bool Parts::for_each(std::span<const PartName> names, const Watch& watch,
   return true;
 }
 
-std::optional<Manifest> Parts::join(const std::vector<PartName>& names, Counters& counters, const Watch& watch) const {
+std::optional<Manifest> Parts::join(const std::vector<PartName>& names, Counters& counters, const Watch& watch,
+                                    uint32_t pieces_at_once) const {
   // Where each part starts, and the last ends. The parts of a fill with a length each span all of it.
   std::vector<uint64_t> offsets = {0};
   for (const PartName& name : names) offsets.push_back(is_build() ? offsets.back() + name.elements : 0);
-  const uint64_t length = is_build() ? offsets.back() : needed_;
+  const uint64_t length = is_build() ? offsets.back() : goal_.size;
   if (length > limits::elements) fail(Code::out_of_range, "a dataset may have at most {} elements", limits::elements);
 
   const Uploader uploader(location_, counters, watch);
   Joining joining(length, is_build());
   do {
     const uint64_t start = joining.window_end();
-    joining.begin_window(start);
+    joining.begin_window(start, pieces_at_once);
     size_t first = 0;
     size_t end = names.size();
     while (is_build() && first < joining.parts_seen() && offsets[first + 1] <= start) ++first;
@@ -152,9 +151,9 @@ std::optional<Manifest> Parts::join(const std::vector<PartName>& names, Counters
     }
   } while (joining.window_end() < length);
   Manifest manifest = joining.finish();
-  manifest.set_build_key(build_key_);
+  manifest.set_build_key(goal_.build_key);
   if (!uploader.absent(manifest, 0).empty()) {
-    remove_all(watch);
+    remove(location_, list(watch), watch);
     fail(Code::data_loss, "segments of {} have been deleted from {}; run the job again", quote(manifest.name()),
          quote(location_.url()));
   }

@@ -12,8 +12,20 @@ namespace tensorstash::daemon {
 namespace {
 
 constexpr const char* note_file_name = "part";
-constexpr std::string_view build_prefix = "build-";
 constexpr unsigned removals_at_once = 16;
+
+std::vector<PartName> list_in(const Location& location, const std::string& folder, const Watch& watch) {
+  std::vector<PartName> names;
+  for (const ObjectStore::Entry& entry : location.objects().list(folder, watch.attempt())) {
+    PartName name{.key = entry.key};
+    // NOLINTNEXTLINE(cert-err34-c): a key that is not ours is passed over.
+    if (std::sscanf(entry.key.c_str() + entry.key.rfind('/'), "/%" SCNx64 "-%" SCNu64 "-%" SCNx64 "-%" SCNx64,
+                    &name.slot, &name.elements, &name.run, &name.maker) == 4) {
+      names.push_back(std::move(name));
+    }
+  }
+  return names;
+}
 
 }  // namespace
 
@@ -54,94 +66,83 @@ void Part::for_each_record(int segment, const RecordVisitor& visit) const {
   Contents::read(bytes_of(contents.at(segment)), manifest.segments(segment).salt(), visit);
 }
 
-Parts::Parts(Location location, const std::string& build_key, uint32_t count)
+Parts::Parts(Location location, Goal goal, std::string replaces)
     : location_(std::move(location)),
-      build_key_(build_key),
-      needed_(count),
-      folder_(fmt::format("{}{}{:016x}-{}/", location_.parts_folder(), build_prefix, hash_of(bytes_of(build_key)),
-                          count)) {}
+      goal_(std::move(goal)),
+      replaces_(std::move(replaces)),
+      folder_(fmt::format("{}{}-{}-{}/", location_.parts_folder(),
+                          is_build() ? fmt::format("build-{:016x}", hash_of(bytes_of(goal_.build_key))) : "length",
+                          goal_.size, replaces_.empty() ? "new" : replaces_)) {}
 
-Parts::Parts(Location location, uint64_t length)
-    : location_(std::move(location)),
-      needed_(length),
-      folder_(fmt::format("{}length-{}/", location_.parts_folder(), length)) {}
-
-uint64_t Parts::offered(const std::vector<PartName>& names) const {
-  uint64_t total = 0;
-  for (const PartName& name : names) total += is_build() ? static_cast<uint64_t>(name.slot < needed_) : name.elements;
-  return total;
+std::vector<PartName> Parts::list_all(const Location& location, const Watch& watch) {
+  return list_in(location, location.parts_folder(), watch);
 }
 
-std::vector<PartName> Parts::list_in(const std::string& folder, const Watch& watch) const {
-  std::vector<PartName> names;
-  for (const ObjectStore::Entry& entry : location_.objects().list(folder, watch.attempt())) {
-    PartName name{.key = entry.key};
-    // NOLINTNEXTLINE(cert-err34-c): a key that is not ours is passed over.
-    if (std::sscanf(entry.key.c_str() + entry.key.rfind('/'), "/%" SCNx64 "-%" SCNu64 "-%" SCNx64 "-%" SCNx64,
-                    &name.slot, &name.elements, &name.job, &name.host) == 4) {
-      names.push_back(std::move(name));
-    }
-  }
-  return names;
+void Parts::remove(const Location& location, const std::vector<PartName>& names, const Watch& watch) {
+  watch.in_parallel(names.size(), removals_at_once,
+                    [&](size_t i, const Watch& each) { location.objects().remove(names[i].key, each.attempt()); });
 }
 
-std::vector<PartName> Parts::list(const Watch& watch) const {
-  std::vector<PartName> names = list_in(folder_, watch);
+std::vector<PartName> Parts::list(const Watch& watch) const { return list_in(location_, folder_, watch); }
+
+std::vector<PartName> Parts::fullest(std::vector<PartName> names) {
   std::ranges::sort(names, {}, [](const PartName& name) { return std::tuple(name.slot, ~name.elements, name.key); });
   names.erase(std::ranges::unique(names, {}, &PartName::slot).begin(), names.end());
   return names;
 }
 
-void Parts::add(PartName name, const Part& part, const Watch& watch) const {
-  name.key = fmt::format("{}{:x}-{}-{:016x}-{:016x}", folder_, name.slot, name.elements, name.job, name.host);
-  location_.objects().put(name.key, part.file().bytes(), watch.attempt());
+uint64_t Parts::offered(const std::vector<PartName>& names) const {
+  uint64_t total = 0;
+  for (const PartName& name : fullest(names)) total += is_build() ? 1 : name.elements;
+  return total;
 }
 
-void Parts::remove_all(const Watch& watch) const {
-  const std::vector<PartName> names = list_in(folder_, watch);
-  watch.in_parallel(names.size(), removals_at_once,
-                    [&](size_t i, const Watch& each) { location_.objects().remove(names[i].key, each.attempt()); });
-}
-
-std::vector<PartName> Parts::other_builds(uint64_t job, const Watch& watch) const {
-  std::vector<PartName> names = list_in(location_.parts_folder(), watch);
-  const std::string builds = location_.parts_folder() + std::string(build_prefix);
-  // With another count, it was another run.
-  const std::string count = fmt::format("-{}/", needed_);
-  std::erase_if(names, [&](const PartName& name) {
-    return name.job != job || name.key.starts_with(folder_) || !name.key.starts_with(builds) ||
-           !name.key.substr(0, name.key.rfind('/') + 1).ends_with(count);
-  });
-  return names;
-}
-
-void Parts::remove_other_builds(uint64_t job, uint64_t slot, const Watch& watch) const {
-  for (const PartName& name : other_builds(job, watch)) {
-    if (name.slot == slot) location_.objects().remove(name.key, watch.attempt());
-  }
+std::string Parts::add(const PartName& name, const Part& part, const Watch& watch) const {
+  std::string key = fmt::format("{}{:x}-{}-{:016x}-{:016x}", folder_, name.slot, name.elements, name.run, name.maker);
+  location_.objects().put(key, part.file().bytes(), watch.attempt());
+  return key;
 }
 
 std::optional<PartNote> PartNote::of(const Version& version) try {
   const Fd file = version.open_file(note_file_name);
-  return file ? std::optional(PartNote{file.read_all()}) : std::nullopt;
+  const std::string bytes = file ? file.read_all() : std::string();
+  const std::optional<Bytes> content = unwrap_file(bytes_of(bytes));
+  if (!content) return std::nullopt;
+  ByteReader in(*content);
+  const auto text = [&] { return std::string(text_of(in.sized())); };
+  return PartNote{text(), text(), in.fixed<uint64_t>(), text()};
 } catch (const Error& error) {
   if (error.code() != Code::not_found) throw;
   return std::nullopt;
 }
 
 void PartNote::save(Disk& disk, const Version& version) const {
+  Buffer content;
+  content.put_sized(bytes_of(remote));
+  content.put_sized(bytes_of(replaces));
+  content.put_fixed(run);
+  content.put_sized(bytes_of(sent_as));
   const Path path = version.folder() / note_file_name;
-  disk.rename(disk.stage(Path(path) += new_version_id(), bytes_of(replaces)), path);
+  disk.rename(disk.stage(Path(path) += new_version_id(), wrap_file(content.bytes()).bytes()), path);
   disk.sync_folder(path.parent_path());
 }
 
-bool PartNote::is_joined(const Version& version, const Manifest& published) {
-  const std::optional<PartNote> note = of(version);
+void PartNote::remove(Disk& disk, const Version& version) { disk.remove(version.folder() / note_file_name); }
+
+bool PartNote::is_joined(const Version& version, const Published& published) const {
+  if (!published.manifest || published.id() == replaces) return false;
+  const Manifest& whole = *published.manifest;
   const auto own = version.manifest();
-  if (!note || note->replaces == published.id()) return false;
-  if (own->has_expected_length())
-    return published.has_expected_length() && published.length() == own->expected_length();
-  return !published.build_key().empty() && own->build_key().starts_with(published.build_key());
+  if (own->has_expected_length()) return whole.has_expected_length() && whole.length() == own->expected_length();
+  return !whole.build_key().empty() && own->build_key().starts_with(whole.build_key());
+}
+
+void discard_part(Store& store, const std::shared_ptr<Version>& part) {
+  store.with_place(place_of(*part->manifest()), [&](const Registry::Versions& now, bool has_writer) {
+    if (now.filling != part || has_writer) return false;
+    store.registry().retire(part);
+    return true;
+  });
 }
 
 }  // namespace tensorstash::daemon

@@ -1,8 +1,7 @@
 #pragma once
 
 #include "daemon/remote/location.h"
-#include "daemon/store/counters.h"
-#include "daemon/store/version.h"
+#include "daemon/store/store.h"
 
 namespace tensorstash::daemon {
 
@@ -24,50 +23,56 @@ struct PartName {
   /// Of a build, the part's number. Otherwise it stands for the filling version.
   uint64_t slot = 0;
   uint64_t elements = 0;
-  /// Hashes.
-  uint64_t job = 0;
-  uint64_t host = 0;
+  /// The hash of the job that started the fill afresh, or 0.
+  uint64_t run = 0;
+  /// A hash: for a build that of the filling version, and otherwise that of the host.
+  uint64_t maker = 0;
   std::string key;
 };
 
-/// The parts in the remote of one dataset that is being filled.
+/// What hosts fill together: a build with so many parts, or with no key a dataset with so many elements.
+struct Goal {
+  std::string build_key;
+  uint64_t size = 0;
+};
+
+/// The parts in the remote of one fill.
 class Parts {
  public:
-  /// For a build of `count` parts, and for a fill with a length.
-  Parts(Location location, const std::string& build_key, uint32_t count);
-  Parts(Location location, uint64_t length);
+  /// `replaces` is the id of what the name has in the remote, if anything. So a fill is over once that has changed,
+  /// and what it has left is never taken for another's.
+  Parts(Location location, Goal goal, std::string replaces);
+  /// Of all fills.
+  static std::vector<PartName> list_all(const Location& location, const Watch& watch);
+  static void remove(const Location& location, const std::vector<PartName>& names, const Watch& watch);
 
   const Location& location() const { return location_; }
-  bool is_build() const { return !build_key_.empty(); }
-  /// How many parts or elements make it complete, and how many of those there are at most.
-  uint64_t needed() const { return needed_; }
-  uint64_t offered(const std::vector<PartName>& names) const;
+  const Goal& goal() const { return goal_; }
+  const std::string& replaces() const { return replaces_; }
+  bool is_build() const { return !goal_.build_key.empty(); }
 
-  /// In order of slot, and the fullest for each.
   std::vector<PartName> list(const Watch& watch) const;
-  void add(PartName name, const Part& part, const Watch& watch) const;
-  void remove_all(const Watch& watch) const;
-  /// Removes what a job has left of other builds as this part.
-  void remove_other_builds(uint64_t job, uint64_t slot, const Watch& watch) const;
-  /// Whether a job has also left parts of another build.
-  bool has_other_build(uint64_t job, const Watch& watch) const { return !other_builds(job, watch).empty(); }
+  /// In order of slot, and only the fullest for each.
+  static std::vector<PartName> fullest(std::vector<PartName> names);
+  /// How much of the goal's size they cover at most.
+  uint64_t offered(const std::vector<PartName>& names) const;
+  /// Returns its key.
+  std::string add(const PartName& name, const Part& part, const Watch& watch) const;
 
   // In join.cc.
 
   /// Visits the parts in order. Returns false if one has gone, so that the list is out of date.
   bool for_each(std::span<const PartName> names, const Watch& watch,
                 const std::function<void(size_t, const Part&)>& visit) const;
-  /// Makes and uploads the index, and gives the manifest that is to be published, unless an element is missing.
-  std::optional<Manifest> join(const std::vector<PartName>& names, Counters& counters, const Watch& watch) const;
+  /// Makes and uploads the index, and gives the manifest that is to be published, unless an element is missing. It
+  /// holds `pieces_at_once` of the index in memory.
+  std::optional<Manifest> join(const std::vector<PartName>& names, Counters& counters, const Watch& watch,
+                               uint32_t pieces_at_once = 4) const;
 
  private:
-  std::vector<PartName> list_in(const std::string& folder, const Watch& watch) const;
-
-  std::vector<PartName> other_builds(uint64_t job, const Watch& watch) const;
-
   Location location_;
-  std::string build_key_;
-  uint64_t needed_;
+  Goal goal_;
+  std::string replaces_;
   std::string folder_;
 };
 
@@ -75,11 +80,19 @@ class Parts {
 struct PartNote {
   static std::optional<PartNote> of(const Version& version);
   void save(Disk& disk, const Version& version) const;
+  static void remove(Disk& disk, const Version& version);
   /// Whether `published` is what the fill that `version` is a part of has come to.
-  static bool is_joined(const Version& version, const Manifest& published);
+  bool is_joined(const Version& version, const Published& published) const;
 
-  /// The id of what the remote had when the fill began, if anything.
+  std::string remote;
+  /// As for Parts and PartName.
   std::string replaces;
+  uint64_t run = 0;
+  /// The part's key, once it is in the remote.
+  std::string sent_as;
 };
+
+/// Deletes a filling version, unless it has a live writer.
+void discard_part(Store& store, const std::shared_ptr<Version>& part);
 
 }  // namespace tensorstash::daemon

@@ -1,5 +1,7 @@
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
+
 #include "codec/fail.h"
 #include "codec/size_text.h"
 #include "daemon/remote/marker.h"
@@ -14,10 +16,27 @@ bool says_the_same(const Published& published, const Manifest& manifest) {
                                    Location::for_remote(manifest).SerializeAsString();
 }
 
+using Grant = Manifest::Grant;
+
+bool is_for_the_same(const Grant& a, const Grant& b) {
+  return a.kind() == b.kind() && a.id() == b.id() && a.name() == b.name();
+}
+
+/// Leaves only what both allow, so that a host which has not heard that some sharing has ended does not bring it back.
+void narrow_sharing(Manifest& manifest, const Manifest& published) {
+  for (Grant grant : std::exchange(*manifest.mutable_grants(), {})) {
+    const auto other = std::ranges::find_if(published.grants(), std::bind_front(is_for_the_same, grant));
+    if (other == published.grants().end()) continue;
+    grant.set_write(grant.write() && other->write());
+    *manifest.add_grants() = grant;
+  }
+}
+
 }  // namespace
 
 Remote::Moved Remote::push(const Name& name, bool force) {
   store_.check_access(caller_, name, Access::manage);
+  const Remotes::Turn turn(remotes_, name, watch_);
   // A fill that this host had a part in may have been joined by now.
   if (store_.registry().find_named(name).filling) refresh(name);
   const auto [sealed, filling] = store_.registry().find_named(name);
@@ -37,19 +56,31 @@ Remote::Moved Remote::push(const Name& name, bool force) {
   return {sealed, publish(*sealed, current, force)};
 }
 
-uint64_t Remote::publish(Version& version, const Published& current, bool send_again) {
+uint64_t Remote::publish(Version& version, Published current, bool force) {
   // This checks the index, and keeps a cache or a copy from being evicted.
   const Fd lease = version.lease(true);
   Manifest manifest = *version.manifest();
   manifest.set_id(version.id());
   const Location location = locate(name_of(manifest));
-  const std::unique_ptr<Marker> marker = Marker::for_upload(location, watch_);
-  const uint64_t sent = Uploader(location, store_.counters(), watch_).send(version, manifest, 0, send_again);
-  if (!says_the_same(current, manifest) && !location.publish(manifest, current, watch_) &&
-      location.read(watch_).id() != version.id()) {
-    fail(Code::already_exists,
-         "another host has changed {} in {} meanwhile; pull that, or push with force to replace it",
-         quote(manifest.name()), quote(url_));
+  const Uploader uploader(location, store_.counters(), watch_);
+  std::unique_ptr<Marker> marker = Marker::for_upload(location, watch_);
+  uint64_t sent = uploader.send(version, manifest, 0, force ? current.manifest.value_or(Manifest()) : Manifest());
+  while (marker->has_lapsed()) {
+    marker = Marker::for_upload(location, watch_);
+    sent += uploader.send(version, manifest, 0);
+  }
+  while (true) {
+    *manifest.mutable_grants() = version.manifest()->grants();
+    if (current.id() == version.id()) manifest.set_modified(current.manifest->modified());
+    if (current.manifest && !force) narrow_sharing(manifest, *current.manifest);
+    if (says_the_same(current, manifest) || location.publish(manifest, current, watch_)) break;
+    // A change of sharing alone is no rival.
+    const std::string replaced = std::exchange(current, location.read(watch_)).id();
+    if (!current.manifest || (current.id() != replaced && current.id() != version.id())) {
+      fail(Code::already_exists,
+           "{} has been replaced or deleted in {} meanwhile; pull what is there, or push with force to replace it",
+           quote(manifest.name()), quote(url_));
+    }
   }
   remotes_.set_synced(location, version.id());
   spdlog::info("pushed {} to {}", quote(manifest.name()), quote(url_));
@@ -58,6 +89,7 @@ uint64_t Remote::publish(Version& version, const Published& current, bool send_a
 
 Remote::Moved Remote::pull(const Name& name, bool force) {
   store_.check_access(caller_, name, Access::manage);
+  const Remotes::Turn turn(remotes_, name, watch_);
   const Location location = locate(name);
   std::optional<Manifest> manifest = location.read_sound(watch_).manifest;
   if (!manifest) fail_missing(name);
@@ -77,6 +109,7 @@ Remote::Moved Remote::pull(const Name& name, bool force) {
   refresh(name);
   const Registry::Versions here = store_.registry().find(place);
   if (is_kept(here.sealed) && here.sealed->id() == manifest->id() && !force) {
+    here.sealed->amend([&](Manifest& kept) { *kept.mutable_grants() = manifest->grants(); });
     remotes_.set_synced(location, manifest->id());
     return {here.sealed};
   }
@@ -106,13 +139,24 @@ Remote::Moved Remote::pull(const Name& name, bool force) {
       return true;
     });
     drop(version);
+  } else if (store_.registry().find(place).sealed != version) {
+    fail(Code::unavailable, "{} was replaced or deleted during the pull; pull it again", quote(name.text));
   }
   remotes_.set_synced(location, manifest->id());
   spdlog::info("pulled {} from {}", quote(name.text), quote(url_));
   return moved;
 }
 
-void Remote::update_sharing(const Name& name) try {
+void Remote::drop_staged(Store& store, const Name& name) {
+  for (const auto& version : store.registry().named(staging_name(name))) {
+    store.with_place(place_of(*version->manifest()), [&](const Registry::Versions& now, bool /*has_writer*/) {
+      if (now.sealed == version) store.registry().retire(version);
+      return false;
+    });
+  }
+}
+
+void Remote::update_sharing(const Name& name, const Grant& grant, bool revoke) try {
   const std::vector<std::shared_ptr<Version>> versions = store_.registry().named(name);
   const Location location = locate(name);
   const std::string synced = remotes_.synced(location);
@@ -122,7 +166,9 @@ void Remote::update_sharing(const Name& name) try {
     const Published current = location.read(watch_);
     if (!current.manifest) return;
     Manifest changed = *current.manifest;
-    *changed.mutable_grants() = versions.front()->manifest()->grants();
+    auto& grants = *changed.mutable_grants();
+    grants.erase(std::remove_if(grants.begin(), grants.end(), std::bind_front(is_for_the_same, grant)), grants.end());
+    if (!revoke) *grants.Add() = grant;
     if (says_the_same(current, changed) || location.publish(changed, current, watch_)) return;
   }
 } catch (const Error& error) {

@@ -20,10 +20,16 @@ class Remote {
   const Watch& watch() const { return watch_; }
   Location locate(const Name& name) const { return remotes_.locate(url_, name); }
 
+  /// Runs `ask`, with less patience than a transfer has. If the look `is_optional`, it returns false when the remote is
+  /// down, and does not wait to find that out again.
+  bool look(bool is_optional, const std::function<void(const Watch&)>& ask);
   /// Unless something is kept or being written here under the name: makes, replaces or drops its read-through copy, so
-  /// that it is what the remote has. A copy serves as it is while the remote is down.
-  void refresh(const Name& name);
-  /// Brings here what a writer is to find: a cache that another host has filled, or a dataset that it extends.
+  /// that it is what the remote has. A host's part goes once its fill is over. Unless it is to `insist`, what is here
+  /// serves as it is while the remote is down.
+  void refresh(const Name& name, bool insist = false);
+  /// Makes a finished build in the remote this host's, unless that would replace what a writer has stored here.
+  void adopt_build(const Manifest& manifest);
+  /// Brings here what a writer is to find: a cache or a build that others have made, or a dataset that it extends.
   void prepare_for(const wire::Request::OpenWriter& request);
   /// What the remote has under a name that has nothing here, if the caller may read it.
   std::optional<Manifest> look_up(const Name& name);
@@ -35,10 +41,12 @@ class Remote {
   // In push_pull.cc.
   Moved push(const Name& name, bool force);
   /// Publishes a sealed version in place of `current`. Throws AlreadyExists if another host gets there first.
-  uint64_t publish(Version& version, const Published& current, bool send_again);
+  uint64_t publish(Version& version, Published current, bool force);
   Moved pull(const Name& name, bool force);
-  /// Gives the remote's version the sharing that the name has here, if it came from here or is copied here.
-  void update_sharing(const Name& name);
+  /// Makes a change to a name's sharing in the remote too, if the dataset came from here or is copied here.
+  void update_sharing(const Name& name, const Manifest::Grant& grant, bool revoke);
+  /// Deletes what an unfinished pull has left.
+  static void drop_staged(Store& store, const Name& name);
 
   // In clean.cc.
   void remove(const Name& name);
@@ -47,6 +55,8 @@ class Remote {
 
  private:
   std::optional<Published> read_if_changed(const Name& name, const std::shared_ptr<Version>& copy, bool is_optional);
+  bool end_part(const std::shared_ptr<Version>& part, bool is_optional);
+  void share_copies(const Manifest& published);
   void refresh_cache(const Place& place);
   void drop(const std::shared_ptr<Version>& copy);
   [[noreturn]] void fail_missing(const Name& name) const;

@@ -17,6 +17,20 @@ std::string usual_form(std::string url) {
 
 }  // namespace
 
+Remotes::Turn::Turn(Remotes& remotes, Name name, const Watch& watch) : remotes_(remotes), name_(std::move(name)) {
+  while (!try_take()) watch.sleep(watch_interval);
+}
+
+Remotes::Turn::~Turn() {
+  const std::lock_guard lock(remotes_.mutex_);
+  remotes_.moving_.erase(name_);
+}
+
+bool Remotes::Turn::try_take() {
+  const std::lock_guard lock(remotes_.mutex_);
+  return remotes_.moving_.insert(name_).second;
+}
+
 Remotes::Remotes(Disk& disk, Store& store, const Path& folder, const std::string& url)
     : disk_(disk), store_(store), folder_(folder), own_url_(usual_form(url)), default_url_(own_url_) {
   if (!url.empty()) objects(own_url_);
@@ -40,10 +54,14 @@ std::string Remotes::use(const std::string& given, std::vector<std::string> vari
   std::string url = usual_form(given);
   if (url == own_url_) return url;
   std::ranges::sort(variables);
-  const std::lock_guard lock(mutex_);
-  if (const auto found = known_.find(url); found == known_.end() || found->second.variables != variables) {
-    known_[url] = {ObjectStore::open(url, variables), variables};
+  std::unique_lock lock(mutex_);
+  if (!known_.contains(url)) {
+    lock.unlock();
     make_if_new(url);
+    lock.lock();
+  }
+  if (!known_.contains(url) || (!variables.empty() && known_[url].variables != variables)) {
+    known_[url] = {ObjectStore::open(url, variables), variables};
   }
   if (own_url_.empty()) default_url_ = url;
   return url;

@@ -7,6 +7,21 @@ namespace tensorstash::daemon {
 /// What all connections share of the buckets and folders that the daemon uses. Thread-safe.
 class Remotes {
  public:
+  /// One at a time moves a name to or from the remote, so that ranks which all ask for that do it once.
+  class Turn {
+   public:
+    Turn(Remotes& remotes, Name name, const Watch& watch);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+   private:
+    bool try_take();
+
+    Remotes& remotes_;
+    const Name name_;
+  };
+
   /// `url` is the daemon's own remote, or empty. Make it after any fork, and destroy it before the store.
   Remotes(Disk& disk, Store& store, const Path& folder, const std::string& url);
   ~Remotes();
@@ -20,7 +35,7 @@ class Remotes {
   /// Empty if there is none.
   std::string default_url() const;
   /// Reaches a remote with a client's AWS_* variables from now on, and returns its URL in the usual form. A daemon that
-  /// was started with a remote keeps that, and its own credentials for it.
+  /// was started with a remote keeps that, and its own credentials for it. A client with no variables changes none.
   std::string use(const std::string& url, std::vector<std::string> variables);
   std::shared_ptr<ObjectStore> objects(const std::string& url);
   Location locate(const std::string& url, const Name& name) { return {objects(url), url, name}; }
@@ -54,7 +69,9 @@ class Remotes {
   const Path folder_;
   const std::string own_url_;
 
+  /// The event loop takes it, so nothing may wait while holding it.
   mutable std::mutex mutex_;
+  std::set<Name> moving_;
   std::string default_url_;
   std::map<std::string, Known> known_;
   std::mutex copies_mutex_;

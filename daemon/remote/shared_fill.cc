@@ -13,10 +13,12 @@ namespace tensorstash::daemon {
 namespace {
 
 using namespace std::chrono_literals;
+using Request = SharedFill::Request;
 
-constexpr auto brief_patience = 2s;
 constexpr std::chrono::milliseconds poll_min = 50ms;
 constexpr std::chrono::milliseconds poll_max = 5s;
+/// Starts the label of a host's marker while it waits for the other parts of a build.
+constexpr std::string_view waiting = "wait-";
 
 uint64_t hash_of_host(const Path& folder) {
   utsname names{};
@@ -27,86 +29,107 @@ uint64_t hash_of_host(const Path& folder) {
 /// Grows by a quarter, so that a wait ends soon after it could, and a long one costs few requests.
 std::chrono::milliseconds longer(std::chrono::milliseconds pause) { return std::min(pause + pause / 4, poll_max); }
 
+std::string waiting_in(const wire::Request::Part& part) {
+  return fmt::format("{}{:016x}-{}-", waiting, hash_of(bytes_of(part.job())), part.count());
+}
+
+std::string waiting_for(const std::string& build_key, const wire::Request::Part& part) {
+  return fmt::format("{}{:016x}-", waiting_in(part), hash_of(bytes_of(build_key)));
+}
+
+bool has_length(const Published& published, uint64_t length) {
+  return published.manifest && published.manifest->length() == length;
+}
+
+/// Whether a writer with a length, and no launcher to say so, goes on with what several hosts have begun.
+bool goes_on(Remote& remote, const Name& name, const Request& request) {
+  const Registry& registry = remote.remotes().store().registry();
+  if (request.mode() == Request::REPLACE || remote.caller().access_to_all_of(name.owner) != Access::manage)
+    return false;
+  if (registry.find({name}).filling) remote.refresh(name);
+  const auto [sealed, filling] = registry.find({name});
+  if (filling) return PartNote::of(*filling).has_value();
+  const Location location = remote.locate(name);
+  const bool is_only_here =
+      sealed && !sealed->manifest()->has_copy() && sealed->id() != remote.remotes().synced(location);
+  if (request.mode() != Request::RESUME || is_only_here) return false;
+  bool is_begun = false;
+  remote.look(true, [&](const Watch& watch) {
+    const Published current = location.read(watch);
+    is_begun = (!sealed && has_length(current, request.length())) ||
+               !Parts(location, {{}, request.length()}, current.id()).list(watch).empty();
+  });
+  return is_begun;
+}
+
 }  // namespace
 
-std::unique_ptr<SharedFill> SharedFill::of(const Remote& remote, const Request& request) {
+std::unique_ptr<SharedFill> SharedFill::of(Remote& remote, const Request& request) {
   const bool is_build = !request.build_key().empty();
   if (!request.cache_key().empty() || (is_build ? !request.has_part() : !request.has_length())) return nullptr;
   Store& store = remote.remotes().store();
   const Name name = store.name_for(remote.caller(), request.name());
-  if (!request.has_part() && remote.caller().access_to_all_of(name.owner) != Access::manage) return nullptr;
+  if (!request.has_part() && !goes_on(remote, name, request)) return nullptr;
   store.check_access(remote.caller(), name, Access::manage);
-  const Location location = remote.locate(name);
   if (is_build && request.part().number() >= request.part().count()) {
     fail(Code::invalid_argument, "there is no part {} of {}", request.part().number(), request.part().count());
   }
-  Parts parts =
-      is_build ? Parts(location, request.build_key(), request.part().count()) : Parts(location, request.length());
-  if (!request.has_part()) {
-    // A part is being made again, with no launcher to say so.
-    const std::shared_ptr<Version> filling = store.registry().find({name}).filling;
-    if (request.mode() == Request::REPLACE || (filling && !PartNote::of(*filling))) return nullptr;
-    try {
-      if (!filling && (remote.remotes().was_just_down(location.url()) ||
-                       parts.list(remote.watch().with_patience(brief_patience)).empty())) {
-        return nullptr;
-      }
-    } catch (const Error&) {
-      remote.remotes().note_down(location.url());
-      return nullptr;
-    }
-  }
-  return std::make_unique<SharedFill>(remote, name, std::move(parts), request.part());
+  const Goal goal{request.build_key(), is_build ? request.part().count() : request.length()};
+  return std::make_unique<SharedFill>(remote, name, goal, request.part());
 }
 
-SharedFill::SharedFill(const Remote& remote, const Name& name, Parts parts, wire::Request::Part part)
+SharedFill::SharedFill(const Remote& remote, const Name& name, Goal goal, wire::Request::Part part,
+                       const std::string& label)
     : remote_(remote),
       store_(remote.remotes().store()),
       watch_(remote_.watch()),
       name_(name),
-      parts_(std::move(parts)),
       part_(std::move(part)),
       job_(hash_of(bytes_of(part_.job()))),
       host_(hash_of_host(remote.remotes().folder())),
-      marker_(Marker::for_upload(parts_.location(), watch_)) {}
+      marker_(Marker::for_upload(remote.locate(name), watch_, label)),
+      before_(remote.locate(name).read(watch_)),
+      parts_(remote.locate(name), std::move(goal), before_.id()) {}
+
+bool SharedFill::is_own(const PartName& part) const {
+  return parts_.is_build() ? part.slot == part_.number() : part.maker == host_;
+}
 
 std::shared_ptr<Store::Writer> SharedFill::open(Request request, std::function<bool()> has_hung_up) {
   const bool replaces = request.mode() == Request::REPLACE;
-  const Published current = replaces ? parts_.location().read(watch_) : parts_.location().read_sound(watch_);
-  // From here on the remote's dataset counts as this host's would.
-  const bool is_built = current.manifest && parts_.is_build() && current.manifest->build_key() == request.build_key();
-  if (is_built && !replaces) await(request.build_key());
-  remote_.refresh(name_);
-  if (current.manifest && !replaces && !is_built && (!parts_.is_build() || current.manifest->build_key().empty()) &&
-      !(request.mode() == Request::RESUME && current.manifest->length() == request.length()) &&
-      parts_.list(watch_).empty()) {
-    fail(Code::already_exists, R"({} exists in {}; write with mode="replace" to start again)", quote(name_.text),
-         quote(parts_.location().url()));
+  const bool is_damaged = !before_.manifest && !before_.tag.empty();
+  if (!replaces || !is_damaged) remote_.refresh(name_, true);
+  std::vector<PartName> names = parts_.list(watch_);
+  if (!replaces && names.empty() && is_finished(request)) return open_finished(request, std::move(has_hung_up));
+
+  // What this host has from before the fill was started afresh is no part of it.
+  uint64_t run = replaces ? job_ : 0;
+  for (size_t i = 0; run == 0 && i < names.size(); ++i) run = names[i].run;
+  if (const auto filling = store_.registry().find({name_}).filling; filling && run != 0) {
+    if (const auto note = PartNote::of(*filling); note && note->run != run) discard_part(store_, filling);
   }
-  if (parts_.is_build() && (replaces || !is_built)) {
+  if (parts_.is_build()) {
     request.set_build_key(fmt::format("{} part {} of {}", request.build_key(), part_.number(), part_.count()));
   }
-  const std::vector<PartName> names = parts_.list(watch_);
-  // A replacement that other hosts have begun is joined, though the name has a sealed version.
-  if (const auto here = store_.registry().find({name_});
-      !parts_.is_build() && !names.empty() && here.sealed && !here.filling && request.mode() == Request::RESUME) {
+  // A replacement that others have begun is one here too.
+  if (const auto [sealed, filling] = store_.registry().find({name_});
+      !names.empty() && sealed && sealed->id() == before_.id() &&
+      (!filling || (parts_.is_build() && filling->manifest()->build_key() != request.build_key()))) {
     request.set_mode(Request::REPLACE);
   }
+
   std::shared_ptr<Store::Writer> writer = store_.open_writer(remote_.caller(), request, std::move(has_hung_up));
   const Version& version = *writer->version();
   if (version.manifest()->sealed()) return writer;
   try {
-    const auto is_own = [&](const PartName& part) {
-      return parts_.is_build() ? part.slot == part_.number() : part.host == host_;
-    };
-    if (!PartNote::of(version)) {
-      // Parts that this run cannot have made are an earlier one's.
-      const auto is_stale = [&](const PartName& part) { return is_own(part) || part.job != job_; };
-      if (replaces && std::ranges::any_of(names, is_stale)) parts_.remove_all(watch_);
-      if (parts_.is_build()) parts_.remove_other_builds(job_, part_.number(), watch_);
-      PartNote{current.id()}.save(remote_.remotes().disk(), version);
-    }
-    is_made_ = parts_.is_build() && !replaces && std::ranges::any_of(names, is_own);
+    std::optional<PartNote> note = PartNote::of(version);
+    const bool is_first = !note || note->remote != location().url();
+    if (is_first && replaces) remove_earlier_runs(names);
+    if (is_first) note = {location().url(), before_.id(), run};
+    const auto own = std::ranges::find_if(names, std::bind_front(&SharedFill::is_own, this));
+    is_made_ = parts_.is_build() && own != names.end();
+    if (is_made_) note->sent_as = own->key;
+    if (is_first || is_made_) note->save(remote_.remotes().disk(), version);
   } catch (const std::exception&) {
     store_.abandon(*writer);
     throw;
@@ -114,12 +137,55 @@ std::shared_ptr<Store::Writer> SharedFill::open(Request request, std::function<b
   return writer;
 }
 
-uint64_t SharedFill::slot_of(const Version& version) const {
-  return parts_.is_build() ? part_.number() : hash_of(bytes_of(version.id()));
+/// Whether the remote's dataset is to count as a sealed one on this host would, rather than be replaced.
+bool SharedFill::is_finished(const Request& request) const {
+  const std::shared_ptr<Version> filling = store_.registry().find({name_}).filling;
+  const bool has_begun = filling && PartNote::of(*filling);
+  if (!before_.manifest || (has_begun && (!parts_.is_build() || request.mode() == Request::RESUME))) return false;
+  const std::string& built = before_.manifest->build_key();
+  return !parts_.is_build() || built.empty() || built == request.build_key();
+}
+
+std::shared_ptr<Store::Writer> SharedFill::open_finished(const Request& request, std::function<bool()> has_hung_up) {
+  const bool is_built = parts_.is_build() && before_.manifest->build_key() == request.build_key();
+  if (is_built) {
+    const std::shared_ptr<Version> begun = store_.registry().find({name_}).filling;
+    if (begun && PartNote::of(*begun)) discard_part(store_, begun);
+    remote_.adopt_build(*before_.manifest);
+  }
+  const auto [sealed, filling] = store_.registry().find({name_});
+  const bool is_filled = request.mode() == Request::RESUME && request.has_length() &&
+                         has_length(before_, request.length()) && sealed && !filling;
+  if (!is_built && !is_filled) {
+    fail(Code::already_exists, R"({} exists in {}; write with mode="replace" to start again)", quote(name_.text),
+         quote(location().url()));
+  }
+  return store_.open_writer(remote_.caller(), request, std::move(has_hung_up));
+}
+
+/// Removes from the remote, and from `names`, the parts that this run cannot have made.
+void SharedFill::remove_earlier_runs(std::vector<PartName>& names) {
+  const auto is_anyone_waiting = [&] {
+    return std::ranges::any_of(marker_->others(Marker::Kind::upload, watch_),
+                               [](const std::string& label) { return label.starts_with(waiting); });
+  };
+  // Without a launcher, all runs have one job. But none makes a part twice, and a build's hosts wait for each other.
+  bool all_are_earlier =
+      std::ranges::any_of(names, [&](const PartName& part) { return is_own(part) && part.run == job_; });
+  if (!all_are_earlier && parts_.is_build() && std::ranges::count(names, job_, &PartName::run) > 0 &&
+      !is_anyone_waiting()) {
+    // A host may be just about to.
+    watch_.sleep(2s);
+    all_are_earlier = !is_anyone_waiting();
+  }
+  const auto earlier =
+      std::ranges::partition(names, [&](const PartName& part) { return !all_are_earlier && part.run == job_; });
+  Parts::remove(location(), {earlier.begin(), earlier.end()}, watch_);
+  names.erase(earlier.begin(), earlier.end());
 }
 
 std::vector<uint64_t> SharedFill::missing_runs(Store::Writer& writer) {
-  const std::vector<uint64_t> missing_here = store_.missing_runs(writer);
+  std::vector<uint64_t> missing_here = store_.missing_runs(writer);
   if (missing_here.empty()) return missing_here;
   IndexSet present;
   const auto add = [&](size_t /*number*/, const Part& part) {
@@ -127,9 +193,9 @@ std::vector<uint64_t> SharedFill::missing_runs(Store::Writer& writer) {
       part.for_each_record(segment, [&](uint64_t index, uint64_t /*head*/) { present.insert(index); });
     }
   };
-  while (!parts_.for_each(parts_.list(watch_), watch_, add)) present = {};
-  const Published current = parts_.location().read(watch_);
-  if (current.manifest && PartNote::is_joined(*writer.version(), *current.manifest)) return {};
+  while (!parts_.for_each(Parts::fullest(parts_.list(watch_)), watch_, add)) present = {};
+  const std::optional<PartNote> note = PartNote::of(*writer.version());
+  if (note && note->is_joined(*writer.version(), location().read(watch_))) return {};
   std::vector<uint64_t> runs;
   for (size_t i = 0; i < missing_here.size(); i += 2) {
     for (uint64_t index = missing_here[i]; index < missing_here[i] + missing_here[i + 1]; ++index) {
@@ -145,82 +211,126 @@ void SharedFill::close(Store::Writer& writer) {
   Version& version = *writer.version();
   const Version::Hold hold = version.hold();
   parts_.is_build() ? store_.close_part(writer) : store_.close(writer);
-  if (!PartNote::of(version)) return;
-  const Published current = parts_.location().read(watch_);
-  if (version.manifest()->sealed()) {
-    // This host has put every element itself.
-    if (current.id() != version.id()) remote_.publish(version, current, false);
-    return parts_.remove_all(watch_);
+  const Remotes::Turn turn(remote_.remotes(), name_, watch_);
+  const std::optional<PartNote> note = PartNote::of(version);
+  if (!note) return;
+  if (marker_->has_lapsed()) marker_ = Marker::for_upload(location(), watch_);
+  const bool is_whole = version.manifest()->sealed();
+  if (note->replaces == before_.id() && location().read(watch_).id() == before_.id()) {
+    is_whole ? publish_whole(version) : send_part(version, *note);
   }
+  if (is_whole) PartNote::remove(remote_.remotes().disk(), version);
+  const Published current = location().read(watch_);
+  if (current.id() != note->replaces && !note->is_joined(version, current)) fail_overtaken();
+  remote_.refresh(name_);
+}
+
+/// For when this host has put every element itself. Another may have done the same.
+void SharedFill::publish_whole(Version& version) try {
+  remote_.publish(version, before_, false);
+  Parts::remove(location(), parts_.list(watch_), watch_);
+} catch (const Error& error) {
+  if (error.code() != Code::already_exists) throw;
+}
+
+void SharedFill::send_part(Version& version, PartNote note) {
   std::optional<Part> part;
   store_.with_place({name_}, [&](const Registry::Versions& now, bool has_writer) {
     // Otherwise the last of this host's writers does it.
     if (now.filling.get() == &version && !has_writer) part = Part::of(version);
-    return false;
+    // That shuts out any writer that has died, so no segment changes once it is sent.
+    return part.has_value();
   });
   if (!part) return;
-  if (!current.manifest || !PartNote::is_joined(version, *current.manifest)) {
-    Uploader(parts_.location(), store_.counters(), watch_)
-        .send(version, part->manifest, index_piece_count(part->manifest), false);
-    parts_.add({slot_of(version), part->manifest.length(), job_, host_}, *part, watch_);
-    join_if_complete();
+  const uint64_t own = hash_of(bytes_of(version.id()));
+  const uint64_t elements = part->manifest.length();
+  if (parts_.is_build() || elements > 0) {
+    Uploader(location(), store_.counters(), watch_).send(version, part->manifest, index_piece_count(part->manifest));
+    note.sent_as = parts_.add(parts_.is_build() ? PartName{part_.number(), elements, note.run, own}
+                                                : PartName{own, elements, note.run, host_},
+                              *part, watch_);
+    note.save(remote_.remotes().disk(), version);
   }
-  remote_.refresh(name_);
+  join_if_complete();
 }
 
+/// Hosts take turns only to save work, since publishing is conditional.
 void SharedFill::join_if_complete() {
-  for (auto pause = poll_min; parts_.offered(parts_.list(watch_)) >= parts_.needed();
-       watch_.sleep(pause = longer(pause))) {
-    Marker turn(parts_.location(), Marker::Kind::join, watch_);
-    if (!turn.others(Marker::Kind::join, watch_).empty()) {
-      // At random, in case the other host is giving way too.
-      pause += std::chrono::milliseconds(hash_of(bytes_of(turn.key())) % pause.count());
-      continue;
-    }
-    const Published current = parts_.location().read(watch_);
-    const std::vector<PartName> names = parts_.list(watch_);
-    if (names.empty() || parts_.offered(names) < parts_.needed()) return;
+  const auto is_complete = [&](const auto& names) {
+    return !names.empty() && parts_.offered(names) >= parts_.goal().size;
+  };
+  for (auto pause = poll_min; is_complete(parts_.list(watch_)); watch_.sleep(pause = longer(pause))) {
+    if (!marker_->others(Marker::Kind::join, watch_).empty()) continue;
+    Marker turn(location(), Marker::Kind::join, watch_);
+    const auto comes_first = [&](const std::string& other) { return other < turn.label(); };
+    if (std::ranges::any_of(turn.others(Marker::Kind::join, watch_), comes_first)) continue;
+    const std::vector<PartName> names = Parts::fullest(parts_.list(watch_));
+    Published current = location().read(watch_);
+    if (!is_complete(names) || current.id() != before_.id()) return;
     std::optional<Manifest> manifest = parts_.join(names, store_.counters(), watch_);
     if (!manifest) return;
-    if (current.manifest) *manifest->mutable_grants() = current.manifest->grants();
-    if (!parts_.location().publish(*manifest, current, watch_)) continue;
-    spdlog::info("joined {} parts of {}", names.size(), quote(name_.text));
-    return parts_.remove_all(watch_);
+    for (; current.id() == before_.id(); current = location().read(watch_)) {
+      if (current.manifest) *manifest->mutable_grants() = current.manifest->grants();
+      if (!location().publish(*manifest, current, watch_)) continue;
+      spdlog::info("joined {} parts of {}", names.size(), quote(name_.text));
+      return Parts::remove(location(), parts_.list(watch_), watch_);
+    }
+    return;
   }
 }
 
-void SharedFill::await(const std::string& build_key) {
-  const Location& location = parts_.location();
-  const std::optional<std::string> first_tag = location.objects().tag_of(location.manifest_key(), watch_.attempt());
-  for (auto pause = poll_min; true; watch_.sleep(pause = longer(pause))) {
-    const std::vector<PartName> names = parts_.list(watch_);
-    watch_.show(parts_.offered(names), parts_.needed());
-    const bool has_own = std::ranges::count(names, part_.number(), &PartName::slot) > 0;
-    if (!has_own || location.objects().tag_of(location.manifest_key(), watch_.attempt()) != first_tag) {
-      const std::optional<Manifest> manifest = location.read_sound(watch_).manifest;
-      if (manifest && manifest->build_key() == build_key) {
-        const auto is_outdated = [&](const Registry::Versions& now, bool has_writer) {
-          return !has_writer &&
-                 !(now.sealed && now.sealed->id() == manifest->id() && !now.sealed->manifest()->has_copy());
-        };
-        remote_.install(*manifest, is_outdated);
-        return;
-      }
-      if (!has_own)
-        fail(Code::not_found, "this host's part of {} has been deleted from {}; build it again", quote(name_.text),
-             quote(location.url()));
-    }
-    if (parts_.offered(names) >= parts_.needed()) {
-      join_if_complete();
-      pause = {};
-    } else if (pause == poll_max && parts_.has_other_build(job_, watch_)) {
-      fail(Code::invalid_argument,
-           "another host of this job has built {} from another function or other inputs; make them the same, or give "
-           "each host the same version=",
-           quote(name_.text));
-    }
-    pause = std::max(pause, poll_min / 2);
+void SharedFill::await(const Remote& remote, const Name& name, const std::string& build_key,
+                       const wire::Request::Part& part) {
+  remote.remotes().store().check_access(remote.caller(), name, Access::manage);
+  SharedFill fill(remote, name, {build_key, part.count()}, part, waiting_for(build_key, part));
+  fill.await_others();
+  const Published current = fill.location().read_sound(fill.watch_);
+  const std::shared_ptr<Version> filling = fill.store_.registry().find({name}).filling;
+  const std::optional<PartNote> note = filling ? PartNote::of(*filling) : std::nullopt;
+  const bool is_still_a_part = note && !note->sent_as.empty() && note->replaces == current.id();
+  if (!current.manifest || current.manifest->build_key() != build_key || is_still_a_part) {
+    if (current.id() != fill.before_.id()) fill.fail_overtaken();
+    fail(Code::not_found, "this host's part of {} has been deleted from {}; run the job again", quote(name.text),
+         quote(fill.location().url()));
   }
+  fill.remote_.adopt_build(*current.manifest);
+}
+
+/// Until the fill is over, or no longer has this host's part.
+void SharedFill::await_others() {
+  const auto is_as_before = [&] {
+    return location().objects().tag_of(location().manifest_key(), watch_.attempt()).value_or("") == before_.tag ||
+           location().read(watch_).id() == before_.id();
+  };
+  for (auto pause = poll_min; is_as_before(); watch_.sleep(pause = longer(pause))) {
+    const std::vector<PartName> names = parts_.list(watch_);
+    if (std::ranges::none_of(names, std::bind_front(&SharedFill::is_own, this))) return;
+    watch_.show(parts_.offered(names), parts_.goal().size);
+    if (parts_.offered(names) < parts_.goal().size) {
+      check_others_agree();
+    } else {
+      join_if_complete();
+      pause = poll_min;
+    }
+  }
+}
+
+void SharedFill::check_others_agree() {
+  const auto differs = [&](const std::string& label) {
+    return label.starts_with(waiting_in(part_)) && !label.starts_with(waiting_for(parts_.goal().build_key, part_));
+  };
+  if (std::ranges::none_of(marker_->others(Marker::Kind::upload, watch_), differs)) return;
+  // So that the other sees this host's marker too.
+  watch_.sleep(poll_max + 1s);
+  fail(Code::invalid_argument,
+       "another host of this job has built {} from another function or other inputs; make them the same, or give each "
+       "host the same version=",
+       quote(name_.text));
+}
+
+void SharedFill::fail_overtaken() const {
+  fail(Code::already_exists, R"({} was replaced or deleted in {} while hosts were filling it; run the job again)",
+       quote(name_.text), quote(location().url()));
 }
 
 }  // namespace tensorstash::daemon

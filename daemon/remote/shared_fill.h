@@ -12,9 +12,13 @@ class SharedFill {
  public:
   using Request = wire::Request::OpenWriter;
 
-  /// Null unless the writer says that it is such a one, or joins a fill that is.
-  static std::unique_ptr<SharedFill> of(const Remote& remote, const Request& request);
-  SharedFill(const Remote& remote, const Name& name, Parts parts, wire::Request::Part part);
+  /// Null unless the writer says that it is such a one, or goes on with a fill that is.
+  static std::unique_ptr<SharedFill> of(Remote& remote, const Request& request);
+  /// Waits until the build, of which this host has sent a part, is in the remote and has its name on this host.
+  static void await(const Remote& remote, const Name& name, const std::string& build_key,
+                    const wire::Request::Part& part);
+  SharedFill(const Remote& remote, const Name& name, Goal goal, wire::Request::Part part,
+             const std::string& label = {});
 
   std::shared_ptr<Store::Writer> open(Request request, std::function<bool()> has_hung_up);
   /// Whether an earlier run has left this host's part of a build in the remote.
@@ -23,22 +27,31 @@ class SharedFill {
   std::vector<uint64_t> missing_runs(Store::Writer& writer);
   void close(Store::Writer& writer);
 
-  /// Until the build is in the remote and has its name on this host.
-  void await(const std::string& build_key);
-
  private:
-  uint64_t slot_of(const Version& version) const;
+  const Location& location() const { return parts_.location(); }
+  bool is_own(const PartName& part) const;
+  bool is_finished(const Request& request) const;
+  std::shared_ptr<Store::Writer> open_finished(const Request& request, std::function<bool()> has_hung_up);
+  void remove_earlier_runs(std::vector<PartName>& names);
+  void publish_whole(Version& version);
+  void send_part(Version& version, PartNote note);
   void join_if_complete();
+  void await_others();
+  void check_others_agree();
+  [[noreturn]] void fail_overtaken() const;
 
   Remote remote_;
   Store& store_;
   const Watch& watch_;
   const Name name_;
-  const Parts parts_;
   const wire::Request::Part part_;
+  /// Hashes.
   const uint64_t job_;
   const uint64_t host_;
   std::unique_ptr<Marker> marker_;
+  /// What the remote had when this was made.
+  const Published before_;
+  const Parts parts_;
   bool is_made_ = false;
 };
 

@@ -1,7 +1,8 @@
 #include "daemon/remote/upload.h"
 
-#include <numeric>
+#include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "codec/fail.h"
 #include "daemon/store/segment_file.h"
@@ -21,28 +22,43 @@ void put_piece(const Location& location, const Piece& piece, Bytes content, cons
 
 bool is_sound(const Fd& file, const Piece& piece) {
   if (!file || file.size() < piece.file_offset + piece.size) return false;
-  return piece.segment == nullptr || are_elements_sound(file, *piece.segment);
+  if (piece.segment != nullptr) return are_elements_sound(file, *piece.segment);
+  // An index that was made from damaged segments has gaps, though those segments may be sound in the remote.
+  const Mapping mapping(file, piece.file_offset + piece.size);
+  const MappedReads guard;
+  for (uint64_t offset = piece.file_offset; offset < mapping.bytes().size(); offset += sizeof(uint64_t)) {
+    if (!IndexEntry(load<uint64_t>(mapping.bytes().data() + offset)).present()) return false;
+  }
+  return true;
+}
+
+/// Adds to `numbers` the pieces of `manifest` that `other` has too.
+void add_shared(const Manifest& manifest, const Manifest& other, std::vector<uint32_t>& numbers) {
+  std::unordered_set<std::string> objects;
+  for (uint32_t number = 0; number < piece_count(other); ++number) objects.insert(piece_of(other, number).object);
+  for (const uint32_t number : numbers) objects.erase(piece_of(manifest, number).object);
+  for (uint32_t number = 0; number < piece_count(manifest); ++number) {
+    if (objects.contains(piece_of(manifest, number).object)) numbers.push_back(number);
+  }
 }
 
 }  // namespace
 
-uint64_t Uploader::send(const Version& version, const Manifest& manifest, uint32_t first, bool again) const {
-  std::vector<uint32_t> wanted(piece_count(manifest) - first);
-  std::iota(wanted.begin(), wanted.end(), first);
-  const auto bytes_of_wanted = [&] {
-    uint64_t bytes = 0;
-    for (const uint32_t number : wanted) bytes += piece_of(manifest, number).size;
-    return bytes;
-  };
-  const uint64_t total = bytes_of_wanted();
+uint64_t Uploader::send(const Version& version, const Manifest& manifest, uint32_t first,
+                        const Manifest& suspect) const {
+  uint64_t total = 0;
+  for (uint32_t number = first; number < piece_count(manifest); ++number) total += piece_of(manifest, number).size;
   uint64_t sent = 0;
   // It looks again in the end, since a cleaning may have come in while this host was suspended.
   for (int round = 0; true; ++round) {
-    if (round > 0 || !again) wanted = absent(manifest, first);
+    std::vector<uint32_t> wanted = absent(manifest, first);
+    if (round == 0) add_shared(manifest, suspect, wanted);
     if (wanted.empty()) return sent;
     if (round == rounds_max) fail(Code::unavailable, "what is sent to {} does not stay there", quote(location_.url()));
-    sent += bytes_of_wanted();
-    std::atomic<uint64_t> done = total - bytes_of_wanted();
+    uint64_t wanted_bytes = 0;
+    for (const uint32_t number : wanted) wanted_bytes += piece_of(manifest, number).size;
+    sent += wanted_bytes;
+    std::atomic<uint64_t> done = total - wanted_bytes;
     watch_.in_parallel(wanted.size(), uploads_at_once, [&](size_t i, const Watch& watch) {
       const Piece piece = piece_of(manifest, wanted[i]);
       const Fd file = version.open_file(piece.file);

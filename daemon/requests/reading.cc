@@ -1,7 +1,8 @@
 // The requests that readers make.
 
 #include "codec/fail.h"
-#include "daemon/remote/remotes.h"
+#include "daemon/remote/parts.h"
+#include "daemon/remote/remote.h"
 #include "daemon/requests/requests.h"
 
 namespace tensorstash::daemon {
@@ -12,7 +13,13 @@ using Detail = Describer::Detail;
 /// Keeps a reply well under the frame limit.
 constexpr uint64_t stored_order_count_max = 262'144;
 
-[[noreturn]] void fail_incomplete(const Manifest& manifest) {
+[[noreturn]] void fail_incomplete(const Version& version) {
+  const Manifest manifest = *version.manifest();
+  if (const std::optional<PartNote> note = PartNote::of(version); note && !note->sent_as.empty()) {
+    fail(Code::incomplete,
+         R"({} lacks other hosts' parts; wait until all have closed their writers, or finish it with mode="resume")",
+         quote(manifest.name()));
+  }
   if (!manifest.cache_key().empty()) {
     fail(Code::incomplete, "cache {} has {} elements so far; it is sealed once all have been read through it",
          quote(manifest.name()), manifest.length());
@@ -29,19 +36,34 @@ std::span<const uint64_t> span_of(const Repeated& indices) {
 
 }  // namespace
 
-std::shared_ptr<Version> Requests::sealed_version(const std::string& id) const {
+std::shared_ptr<Version> Requests::version_with(const std::string& id) const {
   std::shared_ptr<Version> version = store_.version(caller_, id);
-  if (!version->manifest()->sealed()) fail_incomplete(*version->manifest());
+  if (!version->manifest()->copy().staged()) return version;
+  // A forced pull of the same version must not make the kept one's readers depend on the remote.
+  const auto kept = store_.registry().find({published_name(*version->manifest()), version->manifest()->cache_key()});
+  const bool is_same = kept.sealed && kept.sealed->id() == id;
+  return is_same && caller_.access_to(*kept.sealed->manifest()) != Access::none ? kept.sealed : version;
+}
+
+std::shared_ptr<Version> Requests::sealed_version(const std::string& id) const {
+  std::shared_ptr<Version> version = version_with(id);
+  if (!version->manifest()->sealed()) fail_incomplete(*version);
   return version;
 }
 
 Response Requests::open(const wire::Request::Open& request) {
   if (request.pass_file()) check_can_pass_descriptors();
-  if (!request.version().empty()) return lease(store_.version(caller_, request.version()), request);
+  if (!request.version().empty()) {
+    // A handle that was saved must not outlast sharing that has ended on another host.
+    const auto manifest = version_with(request.version())->manifest();
+    const bool is_guest = caller_.access_to_all_of(owner_of(*manifest)) == Access::none;
+    if (is_guest && manifest->has_copy() && !remote_url().empty()) remote().refresh(published_name(*manifest));
+    return lease(version_with(request.version()), request);
+  }
   while (true) {
     refresh(request.name());
     const auto [sealed, filling] = store_.find(caller_, request.name());
-    if (!sealed && filling) fail_incomplete(*filling->manifest());
+    if (!sealed && filling) fail_incomplete(*filling);
     if (!sealed) store_.registry().fail_missing(request.name());
     try {
       Response response = lease(sealed, request);
@@ -70,7 +92,7 @@ Response Requests::lease(const std::shared_ptr<Version>& version, const wire::Re
 
 Response Requests::open_segment(const wire::Request::OpenSegment& request) {
   if (request.pass_file()) check_can_pass_descriptors();
-  const std::shared_ptr<Version> version = store_.version(caller_, request.version());
+  const std::shared_ptr<Version> version = version_with(request.version());
   const std::shared_ptr<Copy> copy = services_.remotes.copy_of(version);
   const auto claim = copy ? copy->fetch_segment(request.segment(), request.pass_file(), watch(false)) : nullptr;
   OpenedSegment opened = version->open_segment(request.segment());
@@ -86,7 +108,7 @@ Response Requests::open_segment(const wire::Request::OpenSegment& request) {
 }
 
 ReadStream Requests::read(const wire::Request::Read& request) {
-  const std::shared_ptr<Version> version = store_.version(caller_, request.version());
+  const std::shared_ptr<Version> version = version_with(request.version());
   const std::shared_ptr<Copy> copy = services_.remotes.copy_of(version);
   if (!copy) return {leases_[version->id()] = version->mapped(request.repair()), request};
   if (request.repair()) copy->blocks().distrust();

@@ -119,11 +119,7 @@ void Requests::answer_remote(const wire::Request& request, wire::Reply& reply) {
       return reply.set_bytes(remote().clean(request.clean_remote()));
     case wire::Request::kAwaitParts: {
       const wire::Request::AwaitParts& await = request.await_parts();
-      const Name name = name_for(await.name());
-      store_.check_access(caller_, name, Access::manage);
-      const Remote shared = remote(true);
-      Parts parts(shared.locate(name), await.build_key(), await.part().count());
-      return SharedFill(shared, name, std::move(parts), await.part()).await(await.build_key());
+      return SharedFill::await(remote(true), name_for(await.name()), await.build_key(), await.part());
     }
     default:
       fail(Code::invalid_argument, "the request is out of place on this connection");

@@ -4,6 +4,7 @@
 
 #include "codec/fail.h"
 #include "codec/frame.h"
+#include "codec/names.h"
 #include "daemon/access/users.h"
 #include "daemon/remote/remote.h"
 
@@ -21,7 +22,8 @@ Caller identify(const Services& services, const Peer& peer, const wire::Request&
   }
   Caller caller = peer.user ? Caller::local(*peer.user, peer.groups) : services.tokens.identify(hello.token());
   caller.check_not_revoked();
-  if (!hello.owner().empty()) caller.subject = owner_for(user_named(hello.owner()));
+  caller.named_subject = !hello.owner().empty();
+  if (caller.named_subject) caller.subject = owner_for(user_named(hello.owner()));
   return caller;
 } catch (const Error& error) {
   if (error.code() == Code::permission_denied) ++services.store.counters().access_refusals;
@@ -60,7 +62,9 @@ Response Requests::answer(const wire::Request& request) {
       break;
     case wire::Request::kList: {
       Describer describer(caller_);
-      for (const auto& version : store_.list(caller_)) describer.add(*version, Detail::listing, reply);
+      for (const auto& version : store_.list(caller_)) {
+        if (!version->manifest()->copy().staged()) describer.add(*version, Detail::listing, reply);
+      }
       break;
     }
     case wire::Request::kInfo:
@@ -71,6 +75,7 @@ Response Requests::answer(const wire::Request& request) {
       break;
     case wire::Request::kRemove:
       store_.remove(caller_, request.remove());
+      Remote::drop_staged(store_, store_.name_for(caller_, request.remove()));
       break;
     case wire::Request::kShare:
       share(request.share());
@@ -123,8 +128,11 @@ void Requests::info(const std::string& name, bool asks_remote, wire::Reply& repl
   const Name whose = store_.name_for(caller_, name);
   if (asks_remote && !remote_url().empty() && store_.registry().named(whose).empty()) {
     // Asking makes no copy.
-    if (const std::optional<Manifest> found = remote().look_up(whose))
-      return void(Describer(caller_).add(*found, Detail::full, reply));
+    check_name(name);
+    if (const std::optional<Manifest> found = remote().look_up(whose)) {
+      Describer(caller_).add(*found, Detail::full, reply);
+      return;
+    }
   } else if (asks_remote) {
     refresh(name);
   }
@@ -144,8 +152,9 @@ void Requests::share(const wire::Request::Share& request) {
   if (wanted.kind() == wire::Grant::GROUP) grant.set_id(group_named(wanted.who()));
   grant.set_write(wanted.access() == wire::Grant::WRITE);
   refresh(request.name());
-  store_.share(caller_, request.name(), grant, wanted.access() == wire::Grant::NONE);
-  if (!remote_url().empty()) remote().update_sharing(store_.name_for(caller_, request.name()));
+  const bool revokes = wanted.access() == wire::Grant::NONE;
+  store_.share(caller_, request.name(), grant, revokes);
+  if (!remote_url().empty()) remote().update_sharing(store_.name_for(caller_, request.name()), grant, revokes);
 }
 
 void Requests::list_tokens(wire::Reply& reply) const {

@@ -58,6 +58,7 @@ class Requests {
   void list_tokens(wire::Reply& reply) const;
 
   // In reading.cc.
+  std::shared_ptr<Version> version_with(const std::string& id) const;
   std::shared_ptr<Version> sealed_version(const std::string& id) const;
   Response open(const wire::Request::Open& request);
   Response lease(const std::shared_ptr<Version>& version, const wire::Request::Open& request);

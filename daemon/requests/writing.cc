@@ -41,8 +41,9 @@ wire::Reply Requests::answer_writer(Store::Writer& writer, const wire::Request& 
       store_.abandon(writer);
       break;
     case wire::Request::kMissing:
-      for (const uint64_t number : shared_fill_ ? shared_fill_->missing_runs(writer) : store_.missing_runs(writer))
+      for (const uint64_t number : shared_fill_ ? shared_fill_->missing_runs(writer) : store_.missing_runs(writer)) {
         reply.add_runs(number);
+      }
       break;
     case wire::Request::kClaim:
       store_.claim(writer, request.claim(), reply);

@@ -2,9 +2,11 @@
 
 import collections
 import contextlib
+import dataclasses
 import os
+import threading
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
 from tensorstash import _build_pool, _checks, _core, _hosts, _keys
@@ -17,6 +19,7 @@ from tensorstash._progress_bar import ProgressBar
 
 _CHECKPOINT_SECONDS = 0.5
 _RESTARTS_MAX = 3
+_HINT_SECONDS = 120
 
 _calls: collections.Counter[str] = collections.Counter()
 
@@ -40,70 +43,106 @@ def build(
     if mode not in ("create", "replace"):
         raise InvalidArgument(f'a build\'s mode must be "create" or "replace", not {mode!r}')
     workers = len(os.sched_getaffinity(0)) if workers is None else _core.count(workers, "workers")
-    previous = _keys.info_if_any(connection, name)
     inputs = _as_sequence(given_inputs)
-    key = _key_of(connection, function, inputs, version).with_part("metadata", settings[2])
-
-    part = _hosts.part(given_part)
-    if part is not None and connection.status()["remote"] is None:
-        if given_part is not None:
-            raise InvalidArgument("a build in parts needs a remote to join them in; give serve() a remote=")
-        part = None
+    part = _own_part(connection, given_part)
     encoded_checks = None if checks is None else _checks.encode(checks)
+    key = _key_of(connection, function, inputs, version).with_part("metadata", settings[2])
     if encoded_checks:
         key = key.with_part("checks", encoded_checks)
-
-    def open_writer(mode: str) -> _core.Writer:
-        return _core.Writer(
-            connection,
-            name,
-            mode,
-            *settings,
-            None,
-            build_key=key.text,
-            origin=key.origin,
-            checks=encoded_checks,
-            part=part,
-        )
-
-    share = range(len(inputs))
-    if part is not None:
-        share = range(len(inputs) * part.number // part.of, len(inputs) * (part.number + 1) // part.of)
-
-    def fill(writer: _core.Writer) -> None:
-        nonlocal previous
-        done = max(writer._opened()["checkpoint"], share.start)
-        if previous and previous["origin"] not in (b"", key.origin.encode()) and done == share.start:
-            _keys.log.warning("%r is built afresh: %s", name, key.change_from(previous))
-        previous = None
-        with ProgressBar(name, done, share.stop, progress) as bar:
-            _fill(writer, _pieces(function, _First(inputs, share.stop), done, workers), bar)
+    job = _Build(connection, name, function, inputs, workers, key, settings, encoded_checks, part, progress)
 
     # The ranks on one host make one call each, and only the first builds, even with mode="replace".
     _calls[name] += 1
     task = _keys.digest(_hosts.job(), _calls[name], key.text, part) if "WORLD_SIZE" in os.environ or part else ""
     with _keys.turn(connection, f"build {_keys.digest(name)}", task, _core.process_age_ms() if task else 0) as first:
-        _run(open_writer, mode if first else "create", fill)
         if part is None:
+            job.run(mode if first else "create")
             return Dataset(connection, name)
+        if first:
+            job.run(mode)
+    # In a turn of its own, so that this host can make another part meanwhile.
     with _keys.turn(connection, f"await {_keys.digest(name)}"):
-        connection.await_parts(name, key.text, part, progress)
+        job.await_parts(part)
     return Dataset(connection, name)
 
 
-def _run(open_writer: Callable[[str], _core.Writer], mode: str, fill: Callable[[_core.Writer], None]) -> None:
-    for restarts_left in range(_RESTARTS_MAX, -1, -1):
-        writer = open_writer(mode)
-        try:
-            return None if writer._opened()["sealed"] else fill(writer)
-        except Unavailable:
-            if writer._is_open() or not restarts_left:
-                raise
-        finally:
-            writer.abandon()
-        # The daemon went away.
-        mode = "create"
+def _own_part(connection: Connection, given: tuple[int, int] | None) -> _hosts.Part | None:
+    if connection.status()["remote"] is not None:
+        return _hosts.part(given)
+    if given is not None and _hosts.part(given) is not None:
+        raise InvalidArgument("a build in parts needs a remote to join them in; give serve() a remote=")
     return None
+
+
+@dataclasses.dataclass
+class _Build:
+    """What this host does of a build."""
+
+    connection: Connection
+    name: str
+    function: Function
+    inputs: Sequence[Any]
+    workers: int
+    key: _keys.Key
+    settings: tuple[str, bool, str | None]
+    checks: list[_checks.Encoded] | None
+    part: _hosts.Part | None
+    progress: bool
+
+    def run(self, mode: str) -> None:
+        previous = _keys.info_if_any(self.connection, self.name)
+        for restarts_left in range(_RESTARTS_MAX, -1, -1):
+            writer = self._open_writer(mode)
+            try:
+                if not writer._opened()["sealed"]:
+                    self._fill(writer, previous)
+                return
+            except Unavailable:
+                if writer._is_open() or not restarts_left:
+                    raise
+            finally:
+                writer.abandon()
+            # The daemon went away.
+            mode, previous = "resume", None
+
+    def await_parts(self, part: _hosts.Part) -> None:
+        hint = (
+            "%r waits for other hosts' parts; each of the %d hosts must call build, or give part=(0, 1) to build alone"
+        )
+        timer = threading.Timer(_HINT_SECONDS, _keys.log.warning, (hint, self.name, part.of))
+        timer.start()
+        try:
+            self.connection.await_parts(self.name, self.key.text, part, self.progress)
+        finally:
+            timer.cancel()
+            timer.join()
+
+    def _open_writer(self, mode: str) -> _core.Writer:
+        return _core.Writer(
+            self.connection,
+            self.name,
+            mode,
+            *self.settings,
+            None,
+            build_key=self.key.text,
+            origin=self.key.origin,
+            checks=self.checks,
+            part=self.part,
+        )
+
+    def _fill(self, writer: _core.Writer, previous: dict[str, Any] | None) -> None:
+        number, count = (0, 1) if self.part is None else self.part[:2]
+        start, end = (len(self.inputs) * boundary // count for boundary in (number, number + 1))
+        done = max(writer._opened()["checkpoint"], start)
+        if previous and previous["origin"] not in (b"", self.key.origin.encode()) and done == start:
+            _keys.log.warning("%r is built afresh: %s", self.name, self.key.change_from(previous))
+        len(writer)  # A resumed writer must have been asked for it.
+        with ProgressBar(self.name, done, end, self.progress) as bar:
+            _append(writer, _pieces(self.function, _First(self.inputs, end), done, self.workers), bar)
+            if self.part is not None:
+                # A part is not sealed, and is opened again if its upload fails.
+                writer._checkpoint(end)
+            writer.close()
 
 
 class _First(Sequence[Any]):
@@ -147,7 +186,7 @@ def _pieces(function: Function, inputs: Sequence[Any], first: int, workers: int)
         yield from _build_pool.pieces(function, inputs, first, workers)
 
 
-def _fill(writer: _core.Writer, pieces: Generator[Piece | None, None, None], bar: ProgressBar) -> None:
+def _append(writer: _core.Writer, pieces: Generator[Piece | None, None, None], bar: ProgressBar) -> None:
     """Checkpoints lie between inputs, so no input's elements ever come from two runs."""
     unsaved: int | None = None
     due = time.monotonic() + _CHECKPOINT_SECONDS
@@ -170,4 +209,3 @@ def _fill(writer: _core.Writer, pieces: Generator[Piece | None, None, None], bar
             with contextlib.suppress(Error):
                 writer._checkpoint(unsaved)
         raise
-    writer.close()

@@ -1,19 +1,32 @@
 """Where this process stands in a job that a launcher has spread over hosts."""
 
+import datetime
+import functools
 import os
+import secrets
 import socket
-from typing import NamedTuple
+import sys
+from typing import Any, NamedTuple
 
 from tensorstash import _core, _keys
 from tensorstash._errors import InvalidArgument
 
-_JOB_VARIABLES = ("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT", "SLURM_JOB_ID", "SLURM_STEP_ID")
+_JOB_VARIABLES = (
+    "TORCHELASTIC_RUN_ID",
+    "MASTER_ADDR",
+    "MASTER_PORT",
+    "SLURM_JOB_ID",
+    "SLURM_STEP_ID",
+    "SLURM_RESTART_COUNT",
+)
+_STORE_PATIENCE = datetime.timedelta(seconds=30)
 
 
 class Part(NamedTuple):
     number: int
     of: int
     job: str
+    """The same on all hosts of a run, and another in the next if the launcher allows."""
 
 
 def job() -> object:
@@ -25,14 +38,43 @@ def job() -> object:
 
 def part(given: tuple[int, int] | None = None) -> Part | None:
     """This host's share of a fill, unless it is the only host."""
-    if given is not None and not (isinstance(given, tuple | list) and len(given) == 2):
+    if given is None:
+        number, count = _from_launcher()
+        return Part(number, count, _run()) if count > 1 and number < count < 2**32 else None
+    if not (isinstance(given, tuple | list) and len(given) == 2):
         raise TypeError(f"part must be (number, count), not {given!r}")
-    number, count = _from_launcher() if given is None else (_core.count(value, "part") for value in given)
+    number, count = (_core.count(value, "part") for value in given)
     if not 0 <= number < count < 2**32:
         raise InvalidArgument(f"there is no part {number} of {count}; the first is 0")
-    # Only a launcher's variables are the same on every host.
-    shared = [os.environ.get(variable) for variable in _JOB_VARIABLES]
-    return Part(number, count, _keys.digest(shared)) if count > 1 else None
+    # Each host may have a launcher of its own, as in an array of Slurm jobs.
+    return Part(number, count, "") if count > 1 else None
+
+
+def _run() -> str:
+    shared = [os.environ.get(name) for name in _JOB_VARIABLES]
+    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" and (port := _numbers("MASTER_PORT")):
+        return _keys.digest(shared, _draw_at(os.environ["MASTER_ADDR"], port[0]))
+    distributed = sys.modules.get("torch.distributed")
+    if (
+        "SLURM_STEP_ID" not in os.environ
+        and distributed
+        and distributed.is_available()
+        and distributed.is_initialized()
+    ):
+        return _keys.digest(shared, _draw(distributed.distributed_c10d._get_default_store()))
+    return _keys.digest(shared)
+
+
+@functools.cache
+def _draw_at(host: str, port: int) -> str:
+    import torch.distributed
+
+    return _draw(torch.distributed.TCPStore(host, port, is_master=False, timeout=_STORE_PATIENCE))
+
+
+def _draw(store: Any) -> str:
+    """A random name on which all ranks agree. Torch's variables are the same in every run, but its store is new."""
+    return bytes(store.compare_set("tensorstash/run", "", secrets.token_hex(16))).decode()
 
 
 def _from_launcher() -> tuple[int, int]:
