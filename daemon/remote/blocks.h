@@ -1,18 +1,16 @@
 #pragma once
 
+#include <condition_variable>
 #include <deque>
-#include <list>
 
-#include "daemon/remote/download.h"
+#include "daemon/remote/runs.h"
 #include "system/workers.h"
 
 namespace tensorstash::daemon {
 
-/// Which blocks of a read-through copy are here or on their way. Each is fetched once, however many ask for it, and the
-/// least recently used go first. Thread-safe.
+/// Has the blocks of a read-through copy fetched, each once however many ask for it, and evicts the least recently
+/// used. Thread-safe. Space calls `trim` with its locks held, so Space is never called with this one's.
 class Blocks : public std::enable_shared_from_this<Blocks> {
-  struct Run;
-
  public:
   enum class Need : uint8_t { now, soon };
 
@@ -24,15 +22,26 @@ class Blocks : public std::enable_shared_from_this<Blocks> {
     Claim& operator=(const Claim&) = delete;
     ~Claim();
 
-    /// Starts fetching what is absent of the ranges, which need not be whole blocks. Returns how many bytes that is.
-    uint64_t add(std::vector<Range> ranges, Need need = Need::now);
+    /// Claims all of the copy, if all is here.
+    bool add_whole();
+    /// Starts fetching what is absent of the ranges, which need not be whole blocks.
+    void add(std::span<const Range> ranges, Need need = Need::now);
     /// Until all that has been added is here. Throws what fetching it threw.
     void wait(const Watch& watch);
 
    private:
     friend class Blocks;
+    struct Part {
+      std::shared_ptr<Run> run;
+      Range needed;
+    };
+
+    // These need the lock.
+    void take(Range range, Need need, bool wide);
+    void take_whole();
+
     const std::shared_ptr<Blocks> blocks_;
-    std::vector<std::shared_ptr<Run>> runs_;
+    std::vector<Part> parts_;
     size_t arrived_ = 0;
     bool holds_whole_ = false;
   };
@@ -41,14 +50,21 @@ class Blocks : public std::enable_shared_from_this<Blocks> {
   Blocks(std::unique_ptr<CopyFiles> files, Workers& fetchers, Counters& counters, Watch stopping);
 
   CopyFiles& files() const { return *files_; }
+  /// What the daemon's readers share. It is a Hold too, and nothing is fetched ahead once the last has let go.
+  std::shared_ptr<MappedVersion> mapped();
   bool is_whole() const;
-  /// Whether all of the ranges are here or on their way.
+  /// Whether all of the ranges, or nearly all of the copy, are here or on their way.
   bool expects(std::span<const Range> ranges);
-  /// Fetches the ranges in the background, as long as `reader` lives.
-  void prefetch(std::vector<Range> ranges, const std::weak_ptr<const void>& reader);
-  /// The same for everything. Meanwhile more is fetched for each read than it needs, since requests cost time too.
-  void fill(const std::weak_ptr<const void>& reader);
-  bool is_filling() const;
+  bool expects_nearly_all() const;
+  /// Whether anything is claimed or being fetched.
+  bool is_in_use() const;
+
+  /// Fetches the ranges in the background, but no further ahead of their readers than suits a copy with this room.
+  void prefetch(std::span<const Range> ranges, uint64_t room_bytes);
+  /// Fetches all the rest in the background, as far as `allow_filling` has let it.
+  void fill();
+  void allow_filling(uint64_t more_bytes);
+  void stop_filling();
 
   /// The version's lease, if all is here. Nothing is evicted while another process has one.
   Fd lease_if_whole();
@@ -58,40 +74,28 @@ class Blocks : public std::enable_shared_from_this<Blocks> {
   uint64_t trim(uint64_t bytes);
   /// Syncs and saves that the copy is whole, if it is. With `keep`, and a Claim on all of it, it is no longer a copy.
   void settle(bool keep);
-  /// Is told of each segment whose file has been removed.
-  std::function<void(uint32_t position)> on_removed;
 
  private:
-  /// Blocks that are fetched, used and evicted together.
-  struct Run {
-    enum class State : uint8_t { unverified, queued, fetching, here, failed };
-
-    Range range;
-    State state = State::queued;
-    /// Whether it is on the disk, and so in `by_use_`.
-    bool is_held = false;
-    bool is_urgent = false;
-    /// It was fetched ahead, and is passed over once by eviction unless it has been read by then.
-    bool is_unread = false;
-    unsigned claims = 0;
-    std::exception_ptr failure;
-    std::list<Run*>::iterator use;
-  };
-  using Key = std::pair<uint32_t, uint64_t>;
-  using Runs = std::vector<std::shared_ptr<Run>>;
+  /// Small runs that a reader waits for have fetchers of their own, and more of them.
+  enum Lane : uint8_t { small, large };
+  using Queue = std::deque<std::shared_ptr<Run>>;
 
   // These need the lock.
   void load();
-  Run& add_run(Range range, Run::State state);
-  void erase(Run& run);
-  uint64_t want(std::vector<Range> ranges, Need need, Runs* out);
-  uint64_t want_one(Range range, Need need, Runs* out);
+  uint64_t evict(Run& run);
   void enqueue(const std::shared_ptr<Run>& run, Need need);
-  std::shared_ptr<Run> next(Need need);
   void start_fetchers();
+  bool may_take_hint() const;
+  bool may_fill_more() const;
+  std::shared_ptr<Run> next(Lane lane);
+  std::shared_ptr<Run> next_in(Queue& queue);
+  std::shared_ptr<Run> next_to_fill();
+  void give_up_on(Run& run, const std::exception_ptr& failure);
+  void unqueue_if_unwanted(Run& run);
+  void stop_fetching_ahead();
 
-  void work(Need need);
-  void fetch(Run& run, bool is_held);
+  void work(Lane lane);
+  void fetch(Range range, bool is_held, Scratch& scratch);
 
   const std::unique_ptr<CopyFiles> files_;
   Workers& fetchers_;
@@ -101,20 +105,25 @@ class Blocks : public std::enable_shared_from_this<Blocks> {
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  std::map<Key, std::shared_ptr<Run>> runs_;
-  /// Oldest first.
-  std::list<Run*> by_use_;
-  std::array<std::deque<std::shared_ptr<Run>>, 2> queues_;
-  std::array<unsigned, 2> fetching_{};
-  uint64_t verified_bytes_ = 0;
-  /// A copy that was saved as whole has no runs until it is distrusted or trimmed.
+  /// Empty until the disk has been looked at, which a copy that was saved as whole may never need.
+  Runs runs_;
   bool is_loaded_ = false;
   bool is_whole_;
+  bool may_be_saved_as_whole_;
   unsigned whole_claims_ = 0;
-  std::weak_ptr<const void> reader_;
-  /// How far the filling has come.
-  std::optional<Key> filled_to_;
-  bool has_met_damage_ = false;
+  size_t run_claims_ = 0;
+  std::weak_ptr<MappedVersion> reader_;
+
+  /// In the order in which they are served. A run may be in several.
+  std::array<Queue, 2> urgent_;
+  Queue claimed_;
+  Queue hinted_;
+  std::array<unsigned, 2> fetching_{};
+  uint64_t ahead_bytes_max_ = 0;
+
+  /// Where the filling has come to. It stays past the last piece, so that damage is not fetched over and over.
+  std::optional<Range> filled_to_;
+  uint64_t fill_allowance_bytes_ = 0;
 };
 
 }  // namespace tensorstash::daemon

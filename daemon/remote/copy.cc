@@ -1,9 +1,9 @@
 #include "daemon/remote/copy.h"
 
 #include <algorithm>
+#include <set>
 
 #include "codec/fail.h"
-#include "daemon/store/ids.h"
 
 namespace tensorstash::daemon {
 namespace {
@@ -11,33 +11,18 @@ namespace {
 /// What one read holds on the disk at a time.
 constexpr size_t elements_at_once = 4096;
 constexpr uint64_t bytes_at_once = 64 * limits::MiB;
-/// After this many, a reader is not just having a look, and all is fetched if it fits.
+/// How long one element waits for the room that other reads hold.
+constexpr std::chrono::seconds room_patience{10};
+constexpr std::chrono::milliseconds room_known_for{250};
+/// After this many, a reader is not just having a look, and the rest is fetched if it fits.
 constexpr uint64_t misses_to_fill = 32;
+/// But only this many times as much as is read, so that a look at one batch costs no more than a few.
+constexpr uint64_t filled_per_byte_read = 16;
 constexpr uint64_t read_ahead_bytes = 16 * limits::MiB;
 /// A checksum and the longest varint.
 constexpr uint64_t entry_header_bytes = 14;
 
 }  // namespace
-
-Copy::Copy(std::shared_ptr<Blocks> blocks, Space& space) : blocks_(std::move(blocks)), space_(space) {
-  blocks_->on_removed = [readers = readers_](uint32_t position) {
-    const std::lock_guard lock(readers->mutex);
-    if (const auto mapped = readers->mapped.lock()) mapped->forget(position);
-  };
-}
-
-std::shared_ptr<MappedVersion> Copy::mapped() {
-  const std::lock_guard lock(readers_->mutex);
-  std::shared_ptr<MappedVersion> mapped = readers_->mapped.lock();
-  if (mapped) return mapped;
-  misses_ = 0;
-  const auto open = [held = version()->hold(), self = version()](uint32_t position) {
-    return self->open_segment(position);
-  };
-  readers_->mapped = mapped = std::make_shared<MappedVersion>(version()->open_file(index_file_name),
-                                                              manifest().length(), version()->disk_bytes(), open);
-  return mapped;
-}
 
 std::vector<Range> Copy::entries_of(std::span<const uint64_t> indices) const {
   std::vector<Range> ranges;
@@ -71,11 +56,13 @@ std::vector<Range> Copy::with_definitions(std::vector<Range> records) const {
   std::erase_if(records, [](const Range& range) { return range.size() == 0; });
   std::set<uint32_t> pieces;
   for (const Range& range : records) pieces.insert(range.piece);
+  std::vector<Range> ranges;
   for (const uint32_t piece : pieces) {
-    const Manifest::Segment& segment = *blocks_->files().piece(piece).segment;
-    if (is_closed(segment)) records.insert(records.begin(), {piece, segment.records_end(), segment.definitions_end()});
+    const Manifest::Segment& segment = manifest().segments(static_cast<int>(piece - index_piece_count(manifest())));
+    if (is_closed(segment)) ranges.push_back({piece, segment.records_end(), segment.definitions_end()});
   }
-  return records;
+  ranges.insert(ranges.end(), records.begin(), records.end());
+  return ranges;
 }
 
 /// The records themselves, now that their lengths can be read.
@@ -97,12 +84,22 @@ std::vector<Range> Copy::rests_of(std::span<const uint64_t> indices, MappedVersi
 }
 
 Copy::Fetched Copy::fetch(std::span<const uint64_t> indices, const Watch& watch) {
-  for (size_t count = std::min(indices.size(), elements_at_once); true; count = (count + 3) / 4) {
+  size_t count = std::min(indices.size(), elements_at_once);
+  if (const auto claim = std::make_shared<Blocks::Claim>(blocks_); claim->add_whole()) return {count, claim};
+  const uint64_t element_bytes =
+      std::max(version()->disk_bytes() / std::max<uint64_t>(manifest().length(), 1), block_bytes);
+  blocks_->allow_filling(filled_per_byte_read * count * element_bytes);
+  for (std::optional<Clock::time_point> deadline; true; count = (count + 3) / 4) {
     try {
       return fetch_up_to(indices.first(count), watch);
     } catch (const Error& error) {
-      if (error.code() != Code::resource_exhausted || count == 1) throw;
+      if (error.code() != Code::resource_exhausted) throw;
+      if (count > 1) continue;
+      // Once more in any case, since the others may have just finished.
+      if (deadline && (!blocks_->is_in_use() || Clock::now() > *deadline)) throw;
     }
+    if (!deadline) deadline = Clock::now() + room_patience;
+    watch.sleep(watch_interval);
   }
 }
 
@@ -111,47 +108,61 @@ Copy::Fetched Copy::fetch_up_to(std::span<const uint64_t> indices, const Watch& 
   const std::shared_ptr<MappedVersion> reader = mapped();
   const std::vector<Range> entries = entries_of(indices);
   // If even their entries are unknown, the filling need not wait for those.
-  const bool is_miss = !blocks_->expects(entries);
-  if (is_miss) note_misses({}, indices.size(), reader);
+  const bool lacks_entries = !blocks_->expects(entries);
   claim->add(entries);
+  if (lacks_entries) fill_if_worth_it(indices.size());
   claim->wait(watch);
 
   std::vector<Range> records = records_of(indices, *reader);
   size_t count = 0;
-  for (uint64_t bytes = 0; count < records.size() && bytes < bytes_at_once; ++count) bytes += records[count].size();
+  for (uint64_t bytes = 0; count < records.size() && bytes < bytes_at_once; ++count) {
+    bytes += std::max(records[count].size(), block_bytes);
+  }
   records.resize(count);
   const bool is_in_order = next_in_order_.exchange(indices[count - 1] + 1) == indices[0] && indices[0] != 0;
   const Range last = records.back();
   records = with_definitions(std::move(records));
-  if (!blocks_->expects(records))
-    note_misses(is_in_order ? std::span(&last, 1) : std::span<const Range>(), is_miss ? 0 : count, reader);
-  claim->add(std::move(records));
+  const bool is_miss = !blocks_->expects(records);
+  fill_if_worth_it(is_miss && !lacks_entries ? count : 0);
+  claim->add(records);
+  if (is_miss && is_in_order && last.size() > 0) {
+    const Range ahead{last.piece, last.end, last.end + std::min(read_ahead_bytes, version()->occupied_bytes())};
+    blocks_->prefetch({&ahead, 1}, room());
+  }
   claim->wait(watch);
   claim->add(rests_of(indices.first(count), *reader));
   claim->wait(watch);
   return {count, claim};
 }
 
-/// `ranges` are those after which to read ahead.
-void Copy::note_misses(std::span<const Range> ranges, size_t elements, const std::shared_ptr<MappedVersion>& reader) {
-  if (blocks_->is_filling()) return;
-  if ((misses_ += elements) >= misses_to_fill) {
-    misses_ = 0;
-    if (space_.room_for(*version()) >= version()->disk_bytes()) return blocks_->fill(reader);
+/// Readers alone may never make a copy whole, since not every block has a record.
+void Copy::fill_if_worth_it(uint64_t misses) {
+  if ((misses_ += misses) < misses_to_fill && !blocks_->expects_nearly_all()) return;
+  misses_ = 0;
+  // A copy also has sums, which take an 8,000th.
+  const uint64_t bytes = version()->disk_bytes();
+  if (room() >= bytes + bytes / 1024 + block_bytes) blocks_->fill();
+}
+
+/// Asking counts the whole store.
+uint64_t Copy::room() {
+  if (const Clock::time_point now = Clock::now(); now >= room_known_until_.load()) {
+    room_ = space_.room_for(*version());
+    room_known_until_ = now + room_known_for;
   }
-  for (const Range& range : ranges) {
-    const uint64_t ahead = std::min(read_ahead_bytes, version()->occupied_bytes() / 4);
-    if (range.size() > 0) blocks_->prefetch({{range.piece, range.end, range.end + ahead}}, reader);
-  }
+  return room_;
 }
 
 void Copy::prefetch(std::span<const uint64_t> indices, const Watch& watch) {
   if (blocks_->is_whole()) return;
+  // A reader who says what it will need may need only a share.
+  misses_ = 0;
+  blocks_->stop_filling();
   const std::shared_ptr<MappedVersion> reader = mapped();
   Blocks::Claim claim(blocks_);
   claim.add(entries_of(indices));
   claim.wait(watch);
-  blocks_->prefetch(with_definitions(records_of(indices, *reader)), reader);
+  blocks_->prefetch(with_definitions(records_of(indices, *reader)), room());
 }
 
 std::shared_ptr<Blocks::Claim> Copy::fetch_segment(uint32_t position, bool all, const Watch& watch) {
@@ -161,7 +172,8 @@ std::shared_ptr<Blocks::Claim> Copy::fetch_segment(uint32_t position, bool all, 
   const Piece piece = blocks_->files().piece(number);
   // The last byte at least, so that the file is there.
   const uint64_t begin = all ? 0 : std::min(piece.segment->records_end(), piece.size - 1);
-  claim->add({{number, begin, all ? piece.size : std::max(piece.segment->definitions_end(), begin + 1)}});
+  const Range range{number, begin, all ? piece.size : std::max(piece.segment->definitions_end(), begin + 1)};
+  claim->add({&range, 1});
   claim->wait(watch);
   return claim;
 }
@@ -171,7 +183,8 @@ std::vector<uint64_t> Copy::stored_order(uint64_t first, uint64_t count, const W
   const auto on_segment = [&](uint32_t position) {
     const uint32_t number = index_piece_count(manifest()) + position;
     const Piece piece = blocks_->files().piece(number);
-    claim.add({{number, piece.segment->definitions_end(), piece.size}});
+    const Range contents{number, piece.segment->definitions_end(), piece.size};
+    claim.add({&contents, 1});
     claim.wait(watch);
   };
   return version()->stored_order(first, count, on_segment, [&](std::span<const uint64_t> indices) {
@@ -185,8 +198,9 @@ std::shared_ptr<Blocks::Claim> Copy::fetch_all(const Watch& watch) {
   for (uint32_t number = 0; number < piece_count(manifest()); ++number) {
     ranges.push_back({number, 0, blocks_->files().piece(number).size});
   }
+  if (blocks_->is_whole()) blocks_->distrust();
   auto claim = std::make_shared<Blocks::Claim>(blocks_);
-  claim->add(std::move(ranges), Blocks::Need::soon);
+  claim->add(ranges, Blocks::Need::soon);
   claim->wait(watch);
   return claim;
 }

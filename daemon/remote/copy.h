@@ -13,12 +13,11 @@ class Copy {
     std::shared_ptr<Blocks::Claim> claim;
   };
 
-  Copy(std::shared_ptr<Blocks> blocks, Space& space);
+  Copy(std::shared_ptr<Blocks> blocks, Space& space) : blocks_(std::move(blocks)), space_(space) {}
 
   Blocks& blocks() const { return *blocks_; }
   const std::shared_ptr<Version>& version() const { return blocks_->files().version(); }
-  /// What its readers share. It is a Hold too, and nothing is fetched ahead once the last has let go.
-  std::shared_ptr<MappedVersion> mapped();
+  std::shared_ptr<MappedVersion> mapped() const { return blocks_->mapped(); }
 
   /// Fetches the first of the elements, as many as is sensible at once.
   Fetched fetch(std::span<const uint64_t> indices, const Watch& watch);
@@ -28,13 +27,11 @@ class Copy {
   std::shared_ptr<Blocks::Claim> fetch_segment(uint32_t position, bool all, const Watch& watch);
   /// As Version::stored_order.
   std::vector<uint64_t> stored_order(uint64_t first, uint64_t count, const Watch& watch);
+  /// Verifies what is here already.
   std::shared_ptr<Blocks::Claim> fetch_all(const Watch& watch);
 
  private:
-  struct Readers {
-    std::mutex mutex;
-    std::weak_ptr<MappedVersion> mapped;
-  };
+  using Clock = std::chrono::steady_clock;
 
   const Manifest& manifest() const { return blocks_->files().manifest(); }
   std::vector<Range> entries_of(std::span<const uint64_t> indices) const;
@@ -42,14 +39,16 @@ class Copy {
   std::vector<Range> with_definitions(std::vector<Range> records) const;
   std::vector<Range> rests_of(std::span<const uint64_t> indices, MappedVersion& mapped) const;
   Fetched fetch_up_to(std::span<const uint64_t> indices, const Watch& watch);
-  void note_misses(std::span<const Range> ranges, size_t elements, const std::shared_ptr<MappedVersion>& reader);
+  void fill_if_worth_it(uint64_t misses);
+  uint64_t room();
 
   const std::shared_ptr<Blocks> blocks_;
   Space& space_;
-  const std::shared_ptr<Readers> readers_ = std::make_shared<Readers>();
   /// Elements that had to be fetched though nobody had asked ahead.
   std::atomic<uint64_t> misses_ = 0;
   std::atomic<uint64_t> next_in_order_ = 0;
+  std::atomic<uint64_t> room_ = 0;
+  std::atomic<Clock::time_point> room_known_until_;
 };
 
 }  // namespace tensorstash::daemon
