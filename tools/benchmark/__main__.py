@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from . import check, compare, imports, mixing, report, scale, sparse_checks, stores, training, views
+from . import check, compare, imports, mixing, remote, report, scale, sparse_checks, stores, training, views
 
 # Each module has a docstring, `add_arguments(parser)` and `run(arguments)`, which returns the exit status.
 COMMANDS = {
@@ -14,6 +14,7 @@ COMMANDS = {
     "scale": scale,
     "mixing": mixing,
     "imports": imports,
+    "remote": remote,
     "training": training,
     "checks": sparse_checks,
 }
