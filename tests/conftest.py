@@ -13,6 +13,8 @@ from faulty_proxy import FaultyProxy
 @pytest.fixture(scope="session")
 def server():
     """One real S3 server for the whole session, since it is slow to start."""
+    if not seaweed.is_available():
+        pytest.skip(seaweed.NEEDS)
     with seaweed.serve() as started:
         yield started
 

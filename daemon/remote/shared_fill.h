@@ -11,6 +11,8 @@ namespace tensorstash::daemon {
 class SharedFill {
  public:
   using Request = wire::Request::OpenWriter;
+  /// Starts the label of a host's marker while it waits for the other parts of a build.
+  static constexpr std::string_view waiting_label = "wait-";
 
   /// Null unless the writer says that it is such a one, or goes on with a fill that is.
   static std::unique_ptr<SharedFill> of(Remote& remote, const Request& request);

@@ -72,6 +72,9 @@ def manual(host):
 @pytest.fixture(scope="session", autouse=True)
 def s3(host):
     """Waits for a server in the container, and gives its AWS variables. It is slow, so it starts with the rest."""
+    if not seaweed.is_available():
+        yield lambda: pytest.skip(seaweed.NEEDS)
+        return
     seaweed.program()
     command = host.in_network(sys.executable, "-c", SERVE_S3)
     with subprocess.Popen(command, cwd=ROOT / "tools", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:

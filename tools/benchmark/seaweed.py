@@ -17,6 +17,7 @@ from pathlib import Path
 
 _LOOPBACK = "127.0.0.1"
 _START_SECONDS = 90
+NEEDS = "this needs SeaweedFS: put its `weed` on the PATH, or install micromamba, which fetches it from conda-forge"
 
 
 @dataclass(frozen=True)
@@ -31,21 +32,26 @@ class Seaweed:
         return f"s3://{self.bucket}/{prefix}"
 
 
+def _cached() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tensorstash" / "weed"
+
+
+def is_available() -> bool:
+    return bool(shutil.which("weed") or shutil.which("micromamba")) or _cached().exists()
+
+
 def program() -> Path:
     """`weed` from the PATH, or else from conda-forge, installed once in the user's cache folder."""
+    if not is_available():
+        raise RuntimeError(NEEDS)
     if found := shutil.which("weed"):
         return Path(found)
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tensorstash"
+    weed = _cached()
+    cache = weed.parent
     cache.mkdir(parents=True, exist_ok=True)
-    weed = cache / "weed"
     with (cache / "weed.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not weed.exists():
-            if not shutil.which("micromamba"):
-                raise RuntimeError(
-                    "this needs SeaweedFS: put its `weed` on the PATH, or install micromamba, "
-                    "which then fetches it from conda-forge"
-                )
             with tempfile.TemporaryDirectory(dir=cache) as scratch:
                 prefix = Path(scratch, "environment")
                 command = ["micromamba", "create", "-qy", "-p", str(prefix), "-c", "conda-forge", "seaweedfs"]
