@@ -54,7 +54,8 @@ void Blocks::start_fetchers() {
 std::shared_ptr<Run> Blocks::next(Lane lane) {
   if (reader_.expired()) stop_fetching_ahead();
   std::shared_ptr<Run> run = next_in(urgent_[lane]);
-  if (run || lane == small || (run = next_in(claimed_))) return run;
+  if (!run && lane == large) run = next_in(claimed_);
+  if (run || lane == small) return run;
   while (may_take_hint()) {
     run = std::move(hinted_.front());
     hinted_.pop_front();

@@ -137,7 +137,8 @@ Copy::Fetched Copy::fetch_up_to(std::span<const uint64_t> indices, const Watch& 
 
 /// Readers alone may never make a copy whole, since not every block has a record.
 void Copy::fill_if_worth_it(uint64_t misses) {
-  if ((misses_ += misses) < misses_to_fill && !blocks_->expects_nearly_all()) return;
+  misses_ += misses;
+  if (misses_ < misses_to_fill && !blocks_->expects_nearly_all()) return;
   misses_ = 0;
   // A copy also has sums, which take an 8,000th.
   const uint64_t bytes = version()->disk_bytes();

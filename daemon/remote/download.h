@@ -62,8 +62,8 @@ class CopyFiles {
   /// Makes a hole, unless the file is shared. Returns whether it did. The caller has the version vacate the range.
   bool drop(Range range) const;
   /// Removes a segment's file and its sums.
-  void remove(uint32_t piece) const;
-  void remove_sums(uint32_t piece) const;
+  void remove(uint32_t number) const;
+  void remove_sums(uint32_t number) const;
   void sync() const;
 
  private:
