@@ -237,7 +237,9 @@ BlockSizes BlockSizes::choose(uint64_t length, uint64_t stored_bytes, std::optio
   const uint64_t held =
       std::min(length, std::clamp(length / windows_in_a_share, window_min, window_max)) * stored_bytes;
   const uint64_t block_bytes = held < 32 * MiB ? 512 * KiB : std::clamp<uint64_t>(held / 256, MiB, 4 * MiB);
-  return {elements_in(block_bytes), window_min, window_max};
+  // Each also costs several requests, which limit a job on terabytes. Its many ranks mix well with fewer blocks each.
+  const uint64_t for_many_ranks = std::min({scale(length, stored_bytes, 128 * KiB), held / 32, 16 * MiB});
+  return {elements_in(std::max(block_bytes, for_many_ranks)), window_min, window_max};
 }
 
 struct Lane::State {

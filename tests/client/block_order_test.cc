@@ -166,19 +166,24 @@ TEST(BlockOrder, IsTheSameInEveryRelease) {
     reading.phases.back().end = schedule.position_after(10'001);
   }
   EXPECT_EQ(digests,
-            (Positions{4058234362698080381U, 16819884995110650882U, 2314302583325897189U, 7243828193490677321U}));
+            (Positions{18182540938936196558U, 15366170387916846324U, 12949429306456545390U, 11734969183595930399U}));
 
   const auto sizes = [](uint64_t length, uint64_t stored_bytes, std::optional<uint64_t> window) {
     const BlockSizes chosen = BlockSizes::choose(length, stored_bytes, window);
     return Positions{chosen.block, chosen.window_min, chosen.window_max};
   };
-  EXPECT_EQ(sizes(1'000'000'000, 1024, std::nullopt), (Positions{2048, 16'384, 524'288}));
-  EXPECT_EQ(sizes(1'000'000'000, 8192, 4096 * MiB), (Positions{512, 524'288, 524'288}));
+  EXPECT_EQ(sizes(1'000'000'000, 1024, std::nullopt), (Positions{7629, 16'384, 524'288}));
+  EXPECT_EQ(sizes(1'000'000'000, 8192, 4096 * MiB), (Positions{2048, 524'288, 524'288}));
   EXPECT_EQ(sizes(1'000'000'000, 16, std::nullopt), (Positions{65'536, MiB, 2 * MiB}));
   EXPECT_EQ(sizes(100'000, 1024, std::nullopt), (Positions{512, 16'384, 524'288}));
   EXPECT_EQ(sizes(1'000'000, 1024, std::nullopt), (Positions{1024, 16'384, 524'288}));
   EXPECT_EQ(sizes(100'000, 1024, 8 * MiB), (Positions{512, 8192, 8192}));
   EXPECT_EQ(sizes(100, 1024 * MiB, std::nullopt), (Positions{1, 1, 1}));
+}
+
+TEST(BlockOrder, TerabytesGetLargerBlocks) {
+  EXPECT_EQ(BlockSizes::choose(1'281'167, 110'000, {}).block, 19);
+  EXPECT_EQ(BlockSizes::choose(1'000'000'000, 100'000, {}).block, 167);
 }
 
 TEST(BlockOrder, RefusesNonsense) {
