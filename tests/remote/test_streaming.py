@@ -115,11 +115,14 @@ def test_the_first_batch_needs_only_a_small_part(host, bucket, proxy):
 
     proxy.clear()
     proxy.inject(hold_large_ranges, ALWAYS)
+    batches = iter(host("a").dataset("data").loader(8, shuffle=True))
     try:
-        assert len(checked(next(iter(host("a").dataset("data").loader(8, shuffle=True))))) == 8
+        assert len(checked(next(batches))) == 8
         assert proxy.bytes_down < size / 8
     finally:
         released.set()
+    # To the end, or a batch that is being read ahead would start the daemon again once it has been stopped.
+    assert sum(len(checked(batch)) for batch in batches) == 48 * PER_MiB - 8
 
 
 def test_a_peek_does_not_download_everything(host, received):
