@@ -44,7 +44,10 @@ Tensor Batch::field(size_t row, size_t position) const {
   const Row& placed = rows.at(row);
   const Field& field = structures[placed.structure].schema->fields().at(position);
   const uint8_t* data = field_data[placed.first_field + position];
-  if (data == nullptr) fail(Code::not_found, "the field was not selected for this batch");
+  if (data == nullptr) {
+    fail(Code::not_found, "field {} was not read for this batch; add it to the options' fields",
+         quote(schema_of(placed).path(field.node)));
+  }
   if (const uint32_t column = structures[placed.structure].binding.column_of_field[position];
       layout->columns()[column].padding) {
     return {field.dtype, Shape(columns[column].shape).subspan(1), {data, columns[column].size_bytes / size()}};

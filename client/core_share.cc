@@ -6,9 +6,9 @@
 
 #include <algorithm>
 #include <array>
-#include <ctime>
 
 #include "codec/checksum.h"
+#include "system/clock.h"
 #include "system/process.h"
 
 namespace tensorstash {
@@ -32,12 +32,6 @@ Board& board() {
   return *shared;
 }
 
-uint64_t milliseconds_now() {
-  timespec now{};
-  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return static_cast<uint64_t>(now.tv_sec) * 1000 + static_cast<uint64_t>(now.tv_nsec) / 1'000'000;
-}
-
 uint64_t signature_of_cores() {
   cpu_set_t allowed{};
   ::sched_getaffinity(0, sizeof allowed, &allowed);
@@ -56,7 +50,7 @@ struct Share {
 
 unsigned core_share() {
   auto& share = process_wide<Share>();
-  const uint64_t now = milliseconds_now();
+  const uint64_t now = CoarseClock::now().time_since_epoch() / std::chrono::milliseconds(1);
   if (now < share.recount_at.load(std::memory_order_relaxed)) return share.value;
   share.recount_at = now + recount_milliseconds;
   board()[share.place] = now << signature_bits | share.signature;

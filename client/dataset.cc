@@ -5,14 +5,14 @@
 #include "client/channel.h"
 #include "client/interrupt.h"
 #include "client/read_jobs.h"
+#include "client/step.h"
 #include "codec/checker.h"
+#include "codec/limits.h"
 
 namespace tensorstash {
 namespace {
 
-/// Raw bytes to verify at a time, and the most elements.
-constexpr uint64_t verify_step_bytes = 32 << 20;
-constexpr uint64_t verify_step_elements = 4096;
+constexpr StepSize verify_step{32 * limits::MiB, 4096};
 
 /// Decodes every field, and keeps those that the sparse checks read.
 class VerifyJob final : public ReadJob {
@@ -54,21 +54,47 @@ class VerifyJob final : public ReadJob {
   std::vector<std::pair<uint64_t, Element>> kept_;
 };
 
-/// Halves a run that fails, so that a few bad elements cost little more than none.
-void verify_run(const std::shared_ptr<Source>& source, std::span<const uint64_t> indices, Checker& checker,
-                Verification& out) {
-  try {
-    const auto job = std::make_shared<VerifyJob>(Wanted(source, indices), &checker);
+class Verifier {
+ public:
+  Verifier(const std::shared_ptr<Source>& source, const std::function<void(uint64_t)>& progress, Verification& out)
+      : source_(source), progress_(progress), out_(out) {}
+
+  /// Halves a run that is too large or that fails, so that a few bad elements cost little more than none.
+  void verify(std::span<const uint64_t> indices) {
+    check_interrupt();
+    if (!verify_at_once(indices)) {
+      verify(indices.first(indices.size() / 2));
+      verify(indices.subspan(indices.size() / 2));
+    } else if (progress_) {
+      progress_(indices.back() + 1);
+    }
+  }
+
+ private:
+  /// Never false for a single element.
+  bool verify_at_once(std::span<const uint64_t> indices) try {
+    const Wanted wanted(source_, indices);
+    if (uneven_ && indices.size() > 1) {
+      const auto step = std::make_shared<StepJob>(wanted, verify_step);
+      Crew::run(step);
+      if (step->result < indices.size()) return false;
+    }
+    const auto job = std::make_shared<VerifyJob>(wanted, &checker_);
     Crew::run(job);
-    job->run_checks(out);
+    job->run_checks(out_);
+    return true;
   } catch (const Error& error) {
     if (error.code() != Code::data_loss) throw;
-    if (indices.size() == 1) return out.bad_elements.push_back({indices[0], error.what()});
-    check_interrupt();
-    verify_run(source, indices.first(indices.size() / 2), checker, out);
-    verify_run(source, indices.subspan(indices.size() / 2), checker, out);
+    if (indices.size() == 1) out_.bad_elements.push_back({indices[0], error.what()});
+    return indices.size() == 1;
   }
-}
+
+  const std::shared_ptr<Source>& source_;
+  const std::function<void(uint64_t)>& progress_;
+  Verification& out_;
+  Checker checker_{source_->info().checks};
+  const bool uneven_ = may_be_uneven(source_->info().summary);
+};
 
 }  // namespace
 
@@ -103,17 +129,13 @@ Verification Dataset::verify(const std::function<void(uint64_t)>& progress) cons
   result.bad_files.assign(reply.problems().begin(), reply.problems().end());
 
   source_->recover();
-  const uint64_t mean_bytes = info().raw_bytes / std::max<uint64_t>(size(), 1) + 1;
-  const uint64_t step = std::clamp<uint64_t>(verify_step_bytes / mean_bytes, 1, verify_step_elements);
-  Checker checker(info().checks);
+  const uint64_t step = verify_step.elements_for(*this);
+  Verifier verifier(source_, progress, result);
   std::vector<uint64_t> indices;
-  for (uint64_t done = 0; done < size();) {
+  for (uint64_t done = 0; done < size(); done += indices.size()) {
     indices.resize(std::min(step, size() - done));
     std::iota(indices.begin(), indices.end(), done);
-    verify_run(source_, indices, checker, result);
-    done += indices.size();
-    if (progress) progress(done);
-    check_interrupt();
+    verifier.verify(indices);
   }
   return result;
 }

@@ -1,7 +1,5 @@
 #include "client/frame_sender.h"
 
-#include <ctime>
-
 #include "codec/fail.h"
 #include "codec/limits.h"
 
@@ -13,13 +11,7 @@ constexpr size_t frame_bytes_target = 1 * limits::MiB;
 constexpr size_t large_element_bytes = frame_bytes_target / 2;
 /// Leaves room for a header and a few small fields beside the largest chunk.
 constexpr size_t large_frame_bytes = limits::chunk_bytes + 64 * limits::KiB;
-constexpr int64_t frame_age_max_nanoseconds = 100'000'000;
-
-int64_t coarse_now() {
-  timespec now{};
-  ::clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
-}
+constexpr std::chrono::milliseconds frame_age_max{100};
 
 }  // namespace
 
@@ -27,12 +19,12 @@ FrameSender::FrameSender(std::unique_ptr<Connection> connection, const Fd& pipe_
     : connection_(std::move(connection)) {
   if (pipe_memory) pipe_.emplace(pipe_memory);
   begin_frame(frame_);
-  send_by_ = coarse_now() + frame_age_max_nanoseconds;
+  send_by_ = CoarseClock::now() + frame_age_max;
 }
 
 bool FrameSender::may_send(size_t bytes) const {
   return bytes >= large_element_bytes || payload_bytes_ + bytes >= frame_bytes_target ||
-         elements_ + 1 >= frame_elements_max || (pipe_ && !pipe_->has_room(bytes)) || coarse_now() >= send_by_;
+         elements_ + 1 >= frame_elements_max || (pipe_ && !pipe_->has_room(bytes)) || CoarseClock::now() >= send_by_;
 }
 
 void FrameSender::add(const std::shared_ptr<const Schema>& schema, uint64_t index, const uint64_t* extents,
@@ -65,7 +57,7 @@ void FrameSender::send_large(const Schema& schema, const uint64_t* extents, uint
 void FrameSender::copy(Bytes bytes) {
   payload_bytes_ += bytes.size();
   if (!pipe_) return frame_.put(bytes);
-  while (!pipe_->has_room(bytes.size()) && !pipe_->wait_for_room(bytes.size(), std::chrono::milliseconds(50))) {
+  while (!pipe_->wait_for_room(bytes.size(), std::chrono::milliseconds(50))) {
     check_not_refused();
     connection_->check_patience();
   }
@@ -98,7 +90,7 @@ void FrameSender::send_frame() {
   begin_frame(frame_);
   headers_.reset();
   elements_ = 0;
-  send_by_ = coarse_now() + frame_age_max_nanoseconds;
+  send_by_ = CoarseClock::now() + frame_age_max;
 }
 
 void FrameSender::push() {

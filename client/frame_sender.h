@@ -5,6 +5,7 @@
 
 #include "client/connection.h"
 #include "codec/stream.h"
+#include "system/clock.h"
 #include "system/shared_pipe.h"
 
 namespace tensorstash {
@@ -43,8 +44,8 @@ class FrameSender {
   Buffer header_;
   HeaderWriter headers_;
   size_t elements_ = 0;
-  /// In coarse nanoseconds. A slow producer's elements do not wait for a frame to fill.
-  int64_t send_by_ = 0;
+  /// A slow producer's elements do not wait for a frame to fill.
+  CoarseClock::time_point send_by_;
   std::vector<Bytes> pieces_;
 };
 

@@ -10,6 +10,7 @@
 #include "codec/bytes.h"
 #include "codec/fail.h"
 #include "codec/limits.h"
+#include "system/mapping.h"
 #include "system/process.h"
 
 namespace tensorstash {
@@ -19,7 +20,6 @@ constexpr size_t alignment = 64;
 constexpr size_t pooled_block_bytes_min = 64 * limits::KiB;
 constexpr size_t pool_bytes_max = 512 * limits::MiB;
 constexpr size_t pool_blocks_max = 256;
-constexpr size_t huge_page_bytes = 2 * limits::MiB;
 constexpr std::chrono::seconds idle_time{1};
 
 /// Rounds up by at most an eighth, so that batches of nearly the same size share blocks.

@@ -36,11 +36,7 @@ Progress progress_from(const wire::Reply& reply) {
 
 ReadPath read_path_named(std::string_view name) {
   constexpr std::array<std::string_view, 3> names = {"mapped", "client", "daemon"};
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (names[i] == name) return static_cast<ReadPath>(i);
-  }
-  fail(Code::invalid_argument, R"(there is no way to decode called {}: choose "mapped", "client" or "daemon")",
-       quote(name));
+  return choice_named<ReadPath>("way to decode called", name, names);
 }
 
 Stash::Stash(std::shared_ptr<Channel> channel, ReadPath read_path)

@@ -4,6 +4,8 @@
 #include <memory>
 #include <string>
 
+#include "system/clock.h"
+
 namespace tensorstash {
 
 class Channel;
@@ -13,6 +15,7 @@ class Connection;
 /// its process ends, or when the daemon restarts: it saves work, and guarantees nothing.
 class Turn {
  public:
+  /// With `process_age()` as `since`, the processes of one run do the task once.
   Turn(const Channel& channel, std::string name, std::string task, std::chrono::milliseconds since);
   Turn(Turn&&) noexcept;
   Turn& operator=(Turn&&) noexcept;
@@ -29,8 +32,5 @@ class Turn {
   std::string task_;
   std::unique_ptr<Connection> connection_;
 };
-
-/// How long ago this process started.
-std::chrono::milliseconds process_age();
 
 }  // namespace tensorstash

@@ -9,21 +9,29 @@
 #include "client/frame_sender.h"
 #include "client/interrupt.h"
 #include "client/messages.h"
-#include "client/turn.h"
 #include "codec/byte_order.h"
 #include "codec/checker.h"
 #include "codec/names.h"
+#include "system/clock.h"
 
 namespace tensorstash {
 namespace {
 
 constexpr size_t known_schemas_max = 256;
+/// Parsed, they take some thirty times as much.
+constexpr size_t known_schema_bytes_max = 512 * limits::KiB;
 /// An abandoned writer waits this long for the daemon to store what it has sent.
 constexpr std::chrono::seconds abandon_time{5};
 
 struct ProcessId {
   uint64_t bits = uint64_t{std::random_device()()} << 32 | std::random_device()();
 };
+
+/// What to do after the stream has broken. An import, a cache or a build takes no mode="resume".
+std::string_view way_on_for(const WriterOptions& options) {
+  if (options.all_or_nothing || !options.cache_key.empty() || !options.build_key.empty()) return "run it again";
+  return R"(all that was flushed is safe, and mode="resume" goes on)";
+}
 
 /// A flat dict in the form that the general methods take.
 struct FlatDict {
@@ -45,10 +53,7 @@ struct FlatDict {
 
 WriteMode write_mode_named(std::string_view name) {
   constexpr std::array<std::string_view, 4> names = {"create", "replace", "extend", "resume"};
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (names[i] == name) return static_cast<WriteMode>(i);
-  }
-  fail(Code::invalid_argument, R"(there is no mode {}: choose "create", "replace", "extend" or "resume")", quote(name));
+  return choice_named<WriteMode>("mode", name, names);
 }
 
 struct Writer::State {
@@ -71,7 +76,7 @@ struct Writer::State {
     }
     const uint64_t raw_bytes = schema->check_extents(extents.data(), Code::invalid_argument);
     for (const Tensor& field : fields) {
-      if (is_string(field.dtype) && !field.shape.empty()) strings_of(field);
+      if (is_string(field.dtype) && !field.shape.empty()) check_strings(field);
       if (big_endian) swap_width(field.dtype);
     }
     if (checker.is_active() && checked == Checked::no) checker.check(schema, index, extents.data(), fields);
@@ -83,7 +88,11 @@ struct Writer::State {
 
   std::shared_ptr<const Schema> schema_for(Bytes serialized) {
     if (const auto found = known_schemas.find(text_of(serialized)); found != known_schemas.end()) return found->second;
-    if (known_schemas.size() == known_schemas_max) known_schemas.clear();
+    known_schema_bytes += serialized.size();
+    if (known_schemas.size() == known_schemas_max || known_schema_bytes > known_schema_bytes_max) {
+      known_schemas.clear();
+      known_schema_bytes = serialized.size();
+    }
     auto parsed = std::make_shared<const Schema>(serialized);
     return known_schemas.emplace(text_of(parsed->serialized()), parsed).first->second;
   }
@@ -93,7 +102,7 @@ struct Writer::State {
       fail(Code::invalid_argument, "a writer belongs to the process that opened it; open another after a fork");
     }
     if (failure) std::rethrow_exception(failure);
-    if (!sender) fail(Code::invalid_argument, "the writer of {} is closed", quote(name));
+    if (!sender) fail(Code::invalid_argument, "the writer of {} is closed; open another to write more", quote(name));
   }
 
   /// Any failure from here on leaves the stream in an unknown state, and so ends the writer.
@@ -106,12 +115,11 @@ struct Writer::State {
     try {
       return action(*sender);
     } catch (const Disconnected& error) {
-      end_with(error.code(),
-               fmt::format(R"({}; all that was flushed is safe, and mode="resume" goes on)", error.what()));
+      end_with(error.code(), fmt::format("{}; {}", error.what(), way_on));
     } catch (const Error& error) {
       end_with(error.code(), error.what());
     } catch (const std::exception& error) {
-      end_with(Code::unavailable, fmt::format(R"({}; mode="resume" goes on)", error.what()));
+      end_with(Code::unavailable, fmt::format("{}; {}", error.what(), way_on));
       throw;
     }
     std::rethrow_exception(failure);
@@ -134,6 +142,7 @@ struct Writer::State {
   }
 
   std::string name;
+  std::string_view way_on;
   DatasetInfo opened;
   std::optional<uint64_t> length;
   uint64_t next_index = 0;
@@ -145,6 +154,7 @@ struct Writer::State {
   Checker checker;
 
   std::map<std::string_view, std::shared_ptr<const Schema>> known_schemas;
+  size_t known_schema_bytes = 0;
   std::shared_ptr<const Schema> schema;
   std::vector<uint64_t> extents;
 };
@@ -181,6 +191,7 @@ Writer::Writer(const std::shared_ptr<Channel>& channel, const std::string& name,
       channel->connect(options.version.empty() ? Channel::Duration() : Channel::restart_time);
   if (options.length && options.mode == WriteMode::replace) open.set_process_age_ms(process_age().count());
   state_->name = name;
+  state_->way_on = way_on_for(options);
   state_->length = options.length;
   Fd pipe_memory;
   const wire::Reply reply = connection->call(request, &pipe_memory);

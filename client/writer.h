@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "client/element.h"
@@ -89,6 +90,8 @@ struct NamedTensor {
 /// The bytes of a contiguous container.
 template <typename Container>
 Bytes raw_bytes(const Container& values) {
+  static_assert(std::is_trivially_copyable_v<std::remove_reference_t<decltype(*std::data(values))>>,
+                "its items hold pointers: flatten nested containers, and lay out strings with put_strings");
   return {reinterpret_cast<const uint8_t*>(std::data(values)), std::size(values) * sizeof(*std::data(values))};
 }
 

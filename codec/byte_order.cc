@@ -1,11 +1,7 @@
-// Highway compiles this file once for each of the instruction sets that filters/kernels.cc uses.
-#define HWY_WANT_SSSE3 1
-#define HWY_WANT_AVX3_DL 1
-#define HWY_DISABLED_TARGETS (HWY_SSE4 | HWY_AVX3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
-
 #include "codec/byte_order.h"
 
 #include "codec/fail.h"
+#include "codec/vector_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codec/byte_order.cc"

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "codec/fail.h"
+#include "codec/names.h"
 
 namespace tensorstash {
 namespace {
@@ -136,12 +137,7 @@ uint64_t declared_size(Codec codec, Bytes stream) {
 
 std::string_view name_of(Codec codec) { return codec_names.at(static_cast<size_t>(codec)); }
 
-Codec codec_named(std::string_view name) {
-  for (size_t i = 0; i < codec_names.size(); ++i) {
-    if (codec_names[i] == name) return static_cast<Codec>(i);
-  }
-  fail(Code::invalid_argument, R"(there is no codec {}: choose "snappy", "zstd" or "none")", quote(name));
-}
+Codec codec_named(std::string_view name) { return choice_named<Codec>("codec", name, codec_names); }
 
 void compress(Codec codec, std::span<const Bytes> pieces, Buffer& out) {
   if (codec == Codec::snappy) return compress_snappy(pieces, out);

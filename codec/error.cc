@@ -3,25 +3,18 @@
 #include <array>
 
 #include "codec/fail.h"
+#include "codec/text.h"
 
 namespace tensorstash {
 namespace {
 
 /// The length of the well-formed character that `text` starts with, or 0.
 size_t character_prefix(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return 1;
-  const size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
-  uint32_t point = lead & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    const auto next = static_cast<uint8_t>(text[i]);
-    if ((next & 0xc0) != 0x80) return 0;
-    point = point << 6 | (next & 0x3f);
-  }
-  constexpr std::array<uint32_t, 5> smallest = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = point >= 0xd800 && point <= 0xdfff;
-  return point >= smallest[length] && point <= 0x10ffff && !surrogate ? length : 0;
+  if (static_cast<uint8_t>(text[0]) < 0x80) return 1;
+  std::string_view rest = text;
+  const char32_t character = take_character(rest);
+  const bool surrogate = character >= 0xd800 && character <= 0xdfff;
+  return surrogate ? 0 : text.size() - rest.size();
 }
 
 /// The same, but 0 for a control character.

@@ -8,7 +8,7 @@ namespace {
 
 /// Catches a writer that has swapped the lengths too.
 void check_string_lengths(const Tensor& strings, uint64_t index, const Schema& schema, const Field& field) try {
-  strings_of(strings);
+  check_strings(strings);
 } catch (const Error&) {
   fail(Code::invalid_argument, "element {}: the lengths in field {} do not fit its strings; they must be little-endian",
        index, quote(schema.path(field.node)));

@@ -1,11 +1,23 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 
 #include "codec/fail.h"
 #include "codec/limits.h"
 
 namespace tensorstash {
+
+/// `names` are in the order of the enum. Throws InvalidArgument, listing them, if `name` is none of them.
+template <typename Enum>
+Enum choice_named(std::string_view what, std::string_view name, std::span<const std::string_view> names) {
+  std::string listed;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (names[i] == name) return static_cast<Enum>(i);
+    listed += (i == 0 ? "" : i + 1 < names.size() ? ", " : " or ") + quote(names[i]);
+  }
+  fail(Code::invalid_argument, "there is no {} {}: choose {}", what, quote(name), listed);
+}
 
 /// A name is only ever a key, never part of a path, so any printable text will do.
 inline void check_name(std::string_view name) {

@@ -45,6 +45,22 @@ Key parse_key(ByteReader& in) {
   return {std::string(text_of(in.take(header >> 1))), (header & 1) != 0};
 }
 
+/// The path of the node at `position` is the first `matched` bytes of `path`. It compares keys and spells out no path.
+std::optional<size_t> find_below(const std::vector<Node>& nodes, uint32_t position, std::string_view path,
+                                 size_t matched) {
+  const Node& node = nodes[position];
+  if (node.kind == NodeKind::leaf)
+    return matched == path.size() ? std::optional<size_t>(node.first_field) : std::nullopt;
+  if (node.kind == NodeKind::custom) return find_below(nodes, position + 1, path, matched);
+  if (matched > 0 && !path.substr(matched++).starts_with('/')) return std::nullopt;
+  for (uint32_t child = position + 1; child < node.end; child = nodes[child].end) {
+    const std::string& key = nodes[child].key.text;
+    if (!path.substr(matched).starts_with(key)) continue;
+    if (const std::optional<size_t> found = find_below(nodes, child, path, matched + key.size())) return found;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Schema::Schema(Bytes serialized) {
@@ -111,12 +127,7 @@ std::string Schema::path(uint32_t node) const {
   return nodes_[parent].kind == NodeKind::custom ? path(parent) : join_path(path(parent), nodes_[node].key.text);
 }
 
-std::optional<size_t> Schema::find_field(std::string_view path) const {
-  for (size_t i = 0; i < fields_.size(); ++i) {
-    if (this->path(fields_[i].node) == path) return i;
-  }
-  return std::nullopt;
-}
+std::optional<size_t> Schema::find_field(std::string_view path) const { return find_below(nodes_, 0, path, 0); }
 
 uint64_t Schema::check_extents(const uint64_t* extents, Code mismatch) const {
   uint64_t total = 0;

@@ -1,13 +1,10 @@
-// Highway compiles this file once for each of the instruction sets that filters/kernels.cc uses.
-#define HWY_WANT_SSSE3 1
-#define HWY_WANT_AVX3_DL 1
-#define HWY_DISABLED_TARGETS (HWY_SSE4 | HWY_AVX3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
-
 #include "codec/sparse_scans.h"
 
 #include <algorithm>
 #include <array>
 #include <limits>
+
+#include "codec/vector_targets.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codec/sparse_scans.cc"

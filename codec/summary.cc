@@ -1,5 +1,7 @@
 #include "codec/summary.h"
 
+#include <algorithm>
+
 #include "codec/fail.h"
 #include "codec/limits.h"
 
@@ -74,22 +76,34 @@ void Summary::merge(const Summary& other) {
   for (const Summary& child : other.children) {
     const size_t position = find_child(child.key);
     if (position < children.size()) {
+      descendants_ -= children[position].descendants_;
       children[position].merge(child);
+      descendants_ += children[position].descendants_;
     } else {
       add_child(child);
     }
   }
-  if (children.size() > limits::nodes) become_mixed();
+  while (descendants_ > limits::nodes) shed_nodes();
 }
 
 void Summary::add_child(Summary child) {
   positions_.emplace(std::pair(child.key.text, child.key.integer), children.size());
+  descendants_ += 1 + child.descendants_;
   children.push_back(std::move(child));
 }
 
 size_t Summary::find_child(const Key& child_key) const {
   const auto found = positions_.find({child_key.text, child_key.integer});
   return found == positions_.end() ? children.size() : found->second;
+}
+
+/// Looks for the dict whose keys keep changing, so that the fields around it stay as they are.
+void Summary::shed_nodes() {
+  Summary& largest = *std::ranges::max_element(children, {}, &Summary::descendants_);
+  if (largest.descendants_ <= children.size()) return become_mixed();
+  descendants_ -= largest.descendants_;
+  largest.shed_nodes();
+  descendants_ += largest.descendants_;
 }
 
 void Summary::become_mixed() {
@@ -100,6 +114,7 @@ void Summary::become_mixed() {
   shape.clear();
   children.clear();
   positions_.clear();
+  descendants_ = 0;
 }
 
 void Summary::absorb_sizes(const Summary& other) {

@@ -12,6 +12,7 @@ namespace tensorstash {
 
 /// What many elements have in common: the union of their structures, with each field's shape and sizes.
 /// Dicts unite their keys. Where elements disagree in any other way but shape, the node is `mixed` and has no children.
+/// So are the widest containers, if the union would have more nodes than an element may.
 struct Summary {
   static constexpr int64_t varies = -1;
 
@@ -50,10 +51,12 @@ struct Summary {
   static Summary parse(Bytes bytes);
 
  private:
+  void shed_nodes();
   void become_mixed();
   void absorb_sizes(const Summary& other);
 
   std::map<std::pair<std::string, bool>, size_t> positions_;
+  size_t descendants_ = 0;
 };
 
 /// Whether leaves of this kind can be stacked into one array.

@@ -1,9 +1,11 @@
 #include "codec/tensor.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "codec/fail.h"
 #include "codec/limits.h"
+#include "codec/text.h"
 
 namespace tensorstash {
 namespace {
@@ -14,22 +16,13 @@ bool multiply(uint64_t& product, uint64_t factor) {
   return !__builtin_mul_overflow(product, factor, &product) && product <= size_max;
 }
 
-/// Encodes surrogates too, as Python's "surrogatepass" does.
-std::string utf8_of(std::span<const uint32_t> points) {
-  std::string text;
-  for (const uint32_t point : points) {
-    if (point < 0x80) {
-      text += static_cast<char>(point);
-      continue;
-    }
-    const int tail = (static_cast<int>(std::bit_width(point)) - 2) / 5;
-    text += static_cast<char>(0xff80U >> tail | uint64_t{point} >> 6 * tail);
-    for (int i = tail - 1; i >= 0; --i) text += static_cast<char>(0x80 | (point >> 6 * i & 0x3f));
-  }
-  return text;
-}
-
 }  // namespace
+
+void Tensor::fail_to_read_as(size_t value_bytes) const {
+  fail(Code::invalid_argument,
+       "values of dtype {} cannot be read as this {}-byte type; use the type that matches, or `data` for their bytes",
+       name_of(dtype), value_bytes);
+}
 
 uint64_t checked_sum(uint64_t a, uint64_t b) {
   if (a > size_max || b > size_max - a) fail(Code::out_of_range, "the size {} + {} overflows", a, b);
@@ -72,20 +65,25 @@ void put_strings(std::span<const std::string_view> strings, Buffer& out) {
 }
 
 std::vector<std::string_view> strings_of(const Tensor& tensor) {
-  if (tensor.shape.empty()) return {text_of(tensor.data)};
-  ByteReader contents(tensor.data);
-  ByteReader lengths(contents.take(checked_size(tensor.shape, sizeof(uint32_t))));
   std::vector<std::string_view> strings;
-  strings.reserve(lengths.remaining() / sizeof(uint32_t));
-  while (!lengths.empty()) strings.push_back(text_of(contents.take(lengths.fixed<uint32_t>())));
-  contents.expect_end("the last string");
+  strings.reserve(std::min(checked_size(tensor.shape, 1), tensor.data.size() / sizeof(uint32_t)));
+  for_each_string(tensor, [&](Bytes string) { strings.push_back(text_of(string)); });
   return strings;
+}
+
+void check_strings(const Tensor& tensor) {
+  for_each_string(tensor, [](Bytes /*string*/) {});
 }
 
 std::string fixed_string_at(const Tensor& tensor, uint64_t position) {
   const uint64_t width = tensor.shape.back();
-  std::string text = tensor.dtype == DType::uint32 ? utf8_of(tensor.values<uint32_t>().subspan(position * width, width))
-                                                   : std::string(text_of(tensor.data.subspan(position * width, width)));
+  std::string text;
+  if (tensor.dtype == DType::uint32) {
+    for (const char32_t character : tensor.values<uint32_t>().subspan(position * width, width))
+      put_utf8(character, text);
+  } else {
+    text = text_of(tensor.data.subspan(position * width, width));
+  }
   text.erase(text.find_last_not_of('\0') + 1);
   return text;
 }

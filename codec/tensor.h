@@ -3,6 +3,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "codec/bytes.h"
@@ -19,11 +20,26 @@ struct Tensor {
   Shape shape;
   Bytes data;
 
-  /// For fields that were read, which are aligned for any type.
+  /// For fields that were read, which are aligned for any type. Throws InvalidArgument if T does not match the dtype.
+  /// A float of under 32 bits may be read as an unsigned integer, and anything as a class of its size.
   template <typename T>
   std::span<const T> values() const {
+    if (!is_readable_as<T>()) fail_to_read_as(sizeof(T));
     return {reinterpret_cast<const T*>(data.data()), data.size() / sizeof(T)};
   }
+
+ private:
+  template <typename T>
+  bool is_readable_as() const {
+    using enum DTypeClass;
+    const DTypeClass kind = traits_of(dtype).type_class;
+    if (kind == string) return sizeof(T) == 1 && shape.empty();
+    if (sizeof(T) != item_bytes(dtype)) return false;
+    if (std::is_floating_point_v<T>) return kind == floating;
+    if (std::is_signed_v<T>) return kind == signed_integer;
+    return !std::is_unsigned_v<T> || kind == unsigned_integer || (kind == floating && sizeof(T) < sizeof(float));
+  }
+  [[noreturn]] void fail_to_read_as(size_t value_bytes) const;
 };
 
 /// These throw OutOfRange where the result would pass 2^63-1.
@@ -37,8 +53,19 @@ void check_element_bytes(uint64_t bytes);
 
 /// Lays out `strings` as the data of an array of strings.
 void put_strings(std::span<const std::string_view> strings, Buffer& out);
-/// The strings in a tensor of dtype `bytes` or `text`. Throws DataLoss if the lengths disagree with the data.
+
+/// Calls `visit(Bytes)` with each string of a tensor. These three throw DataLoss if the lengths disagree with the data.
+template <typename Visit>
+void for_each_string(const Tensor& tensor, Visit visit) {
+  if (tensor.shape.empty()) return visit(tensor.data);
+  ByteReader contents(tensor.data);
+  ByteReader lengths(contents.take(checked_size(tensor.shape, sizeof(uint32_t))));
+  while (!lengths.empty()) visit(contents.take(lengths.fixed<uint32_t>()));
+  contents.expect_end("the last string");
+}
 std::vector<std::string_view> strings_of(const Tensor& tensor);
+void check_strings(const Tensor& tensor);
+
 /// One string of a NumPy "S" or "U" array, without its padding; the second as UTF-8.
 std::string fixed_string_at(const Tensor& tensor, uint64_t position);
 

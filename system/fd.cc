@@ -59,15 +59,29 @@ uint64_t Fd::size() const {
   return static_cast<uint64_t>(status.st_size);
 }
 
+size_t Fd::read_at(uint64_t offset, MutableBytes out) const {
+  size_t done = 0;
+  while (done < out.size()) {
+    const ssize_t got = ::pread(fd_, out.data() + done, out.size() - done, static_cast<off_t>(offset + done));
+    if (got < 0 && errno != EINTR) fail_errno("read a file");
+    if (got == 0) break;
+    if (got > 0) done += static_cast<size_t>(got);
+  }
+  return done;
+}
+
+void Fd::write_at(uint64_t offset, Bytes bytes) const {
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t put = ::pwrite(fd_, bytes.data() + done, bytes.size() - done, static_cast<off_t>(offset + done));
+    if (put < 0 && errno != EINTR) fail_errno("write a file");
+    if (put > 0) done += static_cast<size_t>(put);
+  }
+}
+
 std::string Fd::read(uint64_t offset, uint64_t count) const {
   const uint64_t end = size();
   std::string bytes(std::min(count, end - std::min(offset, end)), '\0');
-  for (size_t done = 0; done < bytes.size();) {
-    const ssize_t got = ::pread(fd_, bytes.data() + done, bytes.size() - done, static_cast<off_t>(offset + done));
-    if (got < 0 && errno != EINTR) fail_errno("read a file");
-    if (got == 0) bytes.resize(done);
-    if (got > 0) done += static_cast<size_t>(got);
-  }
+  bytes.resize(read_at(offset, {reinterpret_cast<uint8_t*>(bytes.data()), bytes.size()}));
   return bytes;
 }
 

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <utility>
 
+#include "codec/bytes.h"
+
 namespace tensorstash {
 
 /// Throws the Error that suits `number`, as "cannot <action>: <reason>".
@@ -32,6 +34,9 @@ class Fd {
   explicit operator bool() const { return fd_ >= 0; }
 
   uint64_t size() const;
+  /// Fills `out` from `offset`, or as much of it as the file has. Returns how much that was.
+  size_t read_at(uint64_t offset, MutableBytes out) const;
+  void write_at(uint64_t offset, Bytes bytes) const;
   /// Up to `count` bytes from `offset`; fewer only at the end of the file.
   std::string read(uint64_t offset, uint64_t count) const;
   std::string read_all() const { return read(0, size()); }

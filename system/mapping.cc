@@ -13,8 +13,6 @@
 namespace tensorstash {
 namespace {
 
-/// A mapping that is aligned to this can use the page cache's huge pages.
-constexpr size_t huge_page_bytes = 2 * limits::MiB;
 const auto page_bytes = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
 
 thread_local volatile int mapped_reads = 0;

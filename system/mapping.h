@@ -5,6 +5,9 @@
 
 namespace tensorstash {
 
+/// Memory that is aligned to this can use huge pages, and so can the page cache.
+constexpr size_t huge_page_bytes = size_t{2} << 20;
+
 /// A read-only mapping of a file's start, with `slack_bytes` readable behind it. It keeps the file open and its locks
 /// held, without using a descriptor. Read it only while a MappedReads is alive on the same thread.
 class Mapping {

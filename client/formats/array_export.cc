@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "client/formats/unicode.h"
 #include "codec/fail.h"
 #include "codec/limits.h"
+#include "codec/text.h"
 
 namespace tensorstash::formats {
 namespace {

@@ -7,10 +7,10 @@
 #include <set>
 
 #include "client/formats/fortran_rows.h"
-#include "client/formats/unicode.h"
 #include "codec/byte_order.h"
 #include "codec/fail.h"
 #include "codec/limits.h"
+#include "codec/text.h"
 
 namespace tensorstash::formats {
 namespace {

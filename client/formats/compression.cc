@@ -11,6 +11,7 @@
 #include "codec/fail.h"
 #include "codec/limits.h"
 #include "codec/tensorflow/compressed_element.h"
+#include "codec/text.h"
 
 namespace tensorstash::formats {
 namespace {
@@ -143,14 +144,6 @@ class SnappyWriter final : public Compressor {
 };
 
 }  // namespace
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return lower;
-}
 
 Compression compression_for_name(std::string_view name) {
   const std::string lower = lower_case(name);

@@ -44,7 +44,4 @@ constexpr size_t compressor_piece_bytes = 262'144;
 std::unique_ptr<Decompressor> make_decompressor(Compression compression, std::unique_ptr<Input> compressed);
 std::unique_ptr<Compressor> make_compressor(Compression compression);
 
-/// With its ASCII letters in lower case.
-std::string lower_case(std::string_view text);
-
 }  // namespace tensorstash::formats

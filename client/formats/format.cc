@@ -3,6 +3,7 @@
 #include <array>
 
 #include "codec/fail.h"
+#include "codec/text.h"
 
 namespace tensorstash::formats {
 namespace {

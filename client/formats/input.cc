@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include "client/formats/read_ahead.h"
 #include "codec/fail.h"
@@ -48,12 +47,7 @@ void InputFile::read_unreported(uint64_t offset, MutableBytes out) const {
     std::copy_n(content_.data() + offset, out.size(), out.data());
     return;
   }
-  for (size_t done = 0; done < out.size();) {
-    const ssize_t got = ::pread(fd_.get(), out.data() + done, out.size() - done, static_cast<off_t>(offset + done));
-    if (got < 0 && errno != EINTR) fail_errno("read");
-    if (got == 0) fail_short(out.size(), done);
-    if (got > 0) done += static_cast<size_t>(got);
-  }
+  if (const size_t got = fd_.read_at(offset, out); got < out.size()) fail_short(out.size(), got);
 }
 
 Bytes InputFile::read_whole(Buffer& storage) const {

@@ -8,10 +8,10 @@
 #include "client/formats/npy_header.h"
 #include "client/formats/pacer.h"
 #include "client/formats/scratch_file.h"
-#include "client/formats/unicode.h"
 #include "client/formats/zip_directory.h"
 #include "codec/fail.h"
 #include "codec/limits.h"
+#include "codec/text.h"
 
 namespace tensorstash::formats {
 namespace {

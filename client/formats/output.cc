@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "codec/fail.h"
+#include "codec/text.h"
 
 namespace tensorstash::formats {
 namespace {
@@ -104,25 +105,16 @@ void OutputFile::write(Bytes bytes) {
 
 void OutputFile::write_at(uint64_t offset, Bytes bytes) {
   drain(false);
-  put_at(offset, bytes);
+  fd_.write_at(offset, bytes);
 }
 
 void OutputFile::drain(bool last) {
   if (compressor_) compressor_->write(pending_.bytes(), last, compressed_);
   const Bytes ready = compressor_ ? compressed_.bytes() : pending_.bytes();
-  put_at(stored_, ready);
+  fd_.write_at(stored_, ready);
   stored_ += ready.size();
   pending_.clear();
   compressed_.clear();
-}
-
-void OutputFile::put_at(uint64_t offset, Bytes bytes) {
-  for (size_t done = 0; done < bytes.size();) {
-    const ssize_t put =
-        ::pwrite(fd_.get(), bytes.data() + done, bytes.size() - done, static_cast<off_t>(offset + done));
-    if (put < 0 && errno != EINTR) fail_errno("write");
-    if (put > 0) done += static_cast<size_t>(put);
-  }
 }
 
 Output::Output(const fs::path& target, bool force)
@@ -144,7 +136,8 @@ Output::~Output() {
 
 OutputFile Output::file(Compression compression) {
   if (compression == Compression::none && claims_compression(target_)) {
-    fail(Code::invalid_argument, "the ending {} asks for a compression that this format is not written with",
+    fail(Code::invalid_argument,
+         "the ending {} asks for a compression that this format is not written with; leave it off",
          quote(target_.extension().native()));
   }
   check_replaceable();

@@ -24,7 +24,6 @@ class OutputFile {
 
  private:
   void drain(bool last);
-  void put_at(uint64_t offset, Bytes bytes);
 
   Fd fd_;
   std::unique_ptr<Compressor> compressor_;

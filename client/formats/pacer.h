@@ -1,9 +1,7 @@
 #pragma once
 
-#include <cstdint>
-#include <ctime>
-
 #include "client/interrupt.h"
+#include "system/clock.h"
 
 namespace tensorstash::formats {
 
@@ -11,16 +9,14 @@ namespace tensorstash::formats {
 class Pacer {
  public:
   void check() {
-    timespec time{};
-    ::clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-    const int64_t now = time.tv_sec * 1'000'000'000 + time.tv_nsec;
-    if (now < next_nanoseconds_) return;
-    next_nanoseconds_ = now + 50'000'000;
+    const CoarseClock::time_point now = CoarseClock::now();
+    if (now < next_) return;
+    next_ = now + std::chrono::milliseconds(50);
     check_interrupt();
   }
 
  private:
-  int64_t next_nanoseconds_ = 0;
+  CoarseClock::time_point next_;
 };
 
 }  // namespace tensorstash::formats

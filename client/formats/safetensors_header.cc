@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "codec/fail.h"
 #include "codec/limits.h"
@@ -12,6 +13,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr std::string_view metadata_key = "__metadata__";
+constexpr ptrdiff_t line_ends_max = 1 << 20;
 
 struct TypeName {
   std::string_view name;
@@ -43,35 +45,109 @@ constexpr auto type_names = [] {
   });
 }();
 
-std::vector<uint64_t> counts_in(const Json& entry, const char* key, const std::string& name) {
-  const auto found = entry.find(key);
-  if (found == entry.end() || !found->is_array() || !std::ranges::all_of(*found, &Json::is_number_unsigned)) {
-    fail(Code::data_loss, "the header gives tensor {} no list of counts as its {}", quote(name), key);
-  }
-  return found->get<std::vector<uint64_t>>();
-}
+/// What the header says of one tensor. What is missing or of another type is unset.
+struct Entry {
+  std::string name;
+  std::optional<std::string> dtype;
+  std::optional<std::vector<uint64_t>> shape;
+  std::optional<std::vector<uint64_t>> offsets;
+};
 
-Safetensor parse_tensor(const std::string& name, const Json& entry) {
-  const auto dtype = entry.find("dtype");
-  if (dtype == entry.end() || !dtype->is_string()) {
-    fail(Code::data_loss, "the header gives tensor {} no dtype", quote(name));
-  }
-  const auto& type_name = dtype->get_ref<const std::string&>();
-  const auto* const type = std::ranges::find(type_names, type_name, &TypeName::name);
+Safetensor tensor_from(Entry entry) {
+  const std::string& name = entry.name;
+  if (!entry.dtype) fail(Code::data_loss, "the header gives tensor {} no dtype", quote(name));
+  const auto* const type = std::ranges::find(type_names, *entry.dtype, &TypeName::name);
   if (type == type_names.end()) {
-    fail(Code::unimplemented, "tensor {} has the dtype {}, which cannot be stored", quote(name), quote(type_name));
+    fail(Code::unimplemented, "tensor {} has the dtype {}, which cannot be stored", quote(name), quote(*entry.dtype));
   }
-  const StoredArray array{.dtype = type->dtype, .shape = counts_in(entry, "shape", name)};
-  if (array.shape.size() > limits::rank) {
+  if (!entry.shape || !entry.offsets) {
+    fail(Code::data_loss, "the header gives tensor {} no list of counts as its {}", quote(name),
+         entry.shape ? "data_offsets" : "shape");
+  }
+  if (entry.shape->size() > limits::rank) {
     fail(Code::out_of_range, "tensor {} has over {} axes", quote(name), limits::rank);
   }
-  const std::vector<uint64_t> offsets = counts_in(entry, "data_offsets", name);
+  StoredArray array{.dtype = type->dtype, .shape = std::move(*entry.shape)};
+  const std::vector<uint64_t>& offsets = *entry.offsets;
   if (offsets.size() != 2 || offsets[1] < offsets[0] || offsets[1] - offsets[0] != array.size_bytes()) {
     fail(Code::data_loss, "the offsets of tensor {} do not span the {} bytes of {}{}", quote(name), array.size_bytes(),
          name_of(array.dtype), describe(array.shape));
   }
-  return {name, array, offsets[0]};
+  return {std::move(entry.name), std::move(array), offsets[0]};
 }
+
+/// Keeps the tensors and nothing else: a tree of the JSON could take fifty times its size.
+class HeaderReader final : public nlohmann::json_sax<Json> {
+ public:
+  std::vector<Safetensor> tensors;
+
+  bool key(std::string& text) override {
+    if (depth_ == in_header) entry_ = {text};
+    if (depth_ == in_entry) attribute_ = text;
+    return true;
+  }
+  bool string(std::string& text) override {
+    if (depth_ == in_entry && attribute_ == "dtype") entry_.dtype = text;
+    return other_value();
+  }
+  bool number_unsigned(uint64_t count) override {
+    Counts* const counts = open_counts();
+    if (depth_ != in_list || counts == nullptr || !*counts) return other_value();
+    if ((*counts)->size() <= limits::rank) (*counts)->push_back(count);
+    return true;
+  }
+  bool start_array(size_t /*size*/) override {
+    if (!other_value()) return false;
+    if (Counts* const counts = open_counts(); counts != nullptr && depth_ == in_entry) counts->emplace();
+    return ++depth_ <= limits::nesting;
+  }
+  bool start_object(size_t /*size*/) override {
+    if (depth_ >= in_entry) other_value();
+    return ++depth_ <= limits::nesting;
+  }
+  bool end_array() override {
+    --depth_;
+    return true;
+  }
+  bool end_object() override {
+    if (--depth_ == in_header) end_entry();
+    return true;
+  }
+  bool null() override { return other_value(); }
+  bool boolean(bool /*value*/) override { return other_value(); }
+  bool number_integer(int64_t /*value*/) override { return other_value(); }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return other_value(); }
+  bool binary(Json::binary_t& /*value*/) override { return false; }
+  bool parse_error(size_t /*at*/, const std::string& /*token*/, const Json::exception& /*error*/) override {
+    return false;
+  }
+
+ private:
+  using Counts = std::optional<std::vector<uint64_t>>;
+  // Values of `depth_`.
+  static constexpr size_t in_header = 1;
+  static constexpr size_t in_entry = 2;
+  static constexpr size_t in_list = 3;
+
+  Counts* open_counts() {
+    return attribute_ == "shape" ? &entry_.shape : attribute_ == "data_offsets" ? &entry_.offsets : nullptr;
+  }
+
+  /// A value that is no count, and is not the header or an entry. Returns whether it lies within the header.
+  bool other_value() {
+    if (depth_ == in_header) end_entry();
+    if (Counts* const counts = open_counts(); counts != nullptr && depth_ >= in_entry) counts->reset();
+    return depth_ >= in_header;
+  }
+
+  void end_entry() {
+    if (entry_.name != metadata_key) tensors.push_back(tensor_from(std::move(entry_)));
+  }
+
+  size_t depth_ = 0;
+  Entry entry_;
+  std::string attribute_;
+};
 
 void check_adjoining(const std::vector<Safetensor>& tensors) {
   std::vector<std::tuple<uint64_t, uint64_t, std::string_view>> spans;
@@ -90,12 +166,19 @@ void check_adjoining(const std::vector<Safetensor>& tensors) {
 }  // namespace
 
 std::vector<Safetensor> parse_safetensors_header(std::string_view json) {
+  // The parser's own message would spell each of these out in eight bytes, several times over.
+  if (std::ranges::count_if(json, [](uint8_t byte) { return byte < ' '; }) > line_ends_max) {
+    fail(Code::out_of_range, "the header has over {} line ends, tabs and other control characters", line_ends_max);
+  }
+  HeaderReader reader;
   // The parser would take a NUL for the end.
-  const Json header = json.find('\0') == std::string_view::npos ? Json::parse(json, nullptr, false) : Json();
-  if (!header.is_object()) fail(Code::data_loss, "the header is not a JSON object");
-  std::vector<Safetensor> tensors;
-  for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
-    if (name != metadata_key) tensors.push_back(parse_tensor(name, entry));
+  if (json.find('\0') != std::string_view::npos || !Json::sax_parse(json, &reader)) {
+    fail(Code::data_loss, "the header is not a JSON object, or nests over {} deep", limits::nesting);
+  }
+  std::vector<Safetensor> tensors = std::move(reader.tensors);
+  std::ranges::sort(tensors, {}, &Safetensor::name);
+  if (const auto twice = std::ranges::adjacent_find(tensors, {}, &Safetensor::name); twice != tensors.end()) {
+    fail(Code::data_loss, "the header has tensor {} twice", quote(twice->name));
   }
   check_adjoining(tensors);
   return tensors;

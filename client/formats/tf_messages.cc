@@ -2,6 +2,7 @@
 #include "client/formats/tensorflow.h"
 #include "codec/tensorflow/compressed_element.h"
 #include "codec/tensorflow/tensor_proto.h"
+#include "codec/text.h"
 
 namespace tensorstash::formats {
 namespace {

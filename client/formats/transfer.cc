@@ -6,8 +6,10 @@
 #include "client/formats/file_series.h"
 #include "client/formats/pacer.h"
 #include "client/formats/paths.h"
+#include "client/step.h"
 #include "codec/fail.h"
 #include "codec/limits.h"
+#include "codec/text.h"
 
 namespace tensorstash {
 namespace {
@@ -20,12 +22,10 @@ using formats::PlannedFile;
 
 /// A smaller file's format is told only when it is read, as opening it twice would cost as much as importing it.
 constexpr uint64_t detected_early_bytes_min = 1 * limits::MiB;
-/// How much an export reads at a time.
-constexpr uint64_t export_step_bytes = 8 * limits::MiB;
-constexpr uint64_t export_step_elements = 256;
+constexpr StepSize export_step{8 * limits::MiB, 256};
 
 bool describes_data(std::string_view path) {
-  const std::string name = formats::lower_case(path.substr(path.rfind('/') + 1));
+  const std::string name = lower_case(path.substr(path.rfind('/') + 1));
   const auto has_ending = [&](std::string_view ending) { return name.ends_with(ending); };
   return name == "readme" || name == "license" || name == "_success" ||
          std::ranges::any_of(std::array{".json", ".md", ".txt", ".idx", ".crc", ".md5", ".sha256"}, has_ending);
@@ -124,12 +124,14 @@ void export_files(uint64_t size, const std::function<std::vector<Element>(uint64
 }
 
 void export_files(const View& view, const Path& path, const ExportOptions& options) {
-  const uint64_t step = std::clamp<uint64_t>(export_step_bytes / view.element_bytes(), 1, export_step_elements);
+  const uint64_t step = export_step.elements_for(view);
+  const bool uneven = may_be_uneven(view.summary());
   Pacer pacer;
   const auto read = [&](uint64_t first) {
     pacer.check();
     std::vector<uint64_t> indices(std::min(step, view.size() - first));
     std::iota(indices.begin(), indices.end(), first);
+    if (uneven) indices.resize(run_recovering<StepJob>(Wanted(view, indices, options.epoch), export_step)->result);
     return view.elements(indices, options.epoch);
   };
   export_files(view.size(), read, path, options);

@@ -6,9 +6,9 @@
 #include "client/formats/archive.h"
 #include "client/formats/array_export.h"
 #include "client/formats/npy_header.h"
-#include "client/formats/unicode.h"
 #include "codec/fail.h"
 #include "codec/limits.h"
+#include "codec/text.h"
 
 namespace tensorstash::formats {
 namespace {

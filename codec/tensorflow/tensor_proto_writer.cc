@@ -8,15 +8,6 @@ namespace {
 /// No string is as long as 2^35.
 constexpr uint64_t length_bytes_max = 5;
 
-/// Visits the strings without taking memory for a list of them.
-template <typename Visit>
-void for_each_string(const Tensor& tensor, Visit visit) {
-  if (tensor.shape.empty()) return visit(tensor.data);
-  ByteReader contents(tensor.data);
-  ByteReader lengths(contents.take(checked_size(tensor.shape, sizeof(uint32_t))));
-  while (!lengths.empty()) visit(contents.take(lengths.fixed<uint32_t>()));
-}
-
 template <typename Visit>
 void for_each_integer(const Tensor& tensor, Visit visit) {
   const size_t width = item_bytes(tensor.dtype);

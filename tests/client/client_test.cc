@@ -129,6 +129,15 @@ TEST_F(Client, ABadElementIsRefusedAndTheWriterGoesOn) {
   expect_whole(stash.dataset("a"), 1);
 }
 
+TEST_F(Client, AWriterThatLosesItsDaemonNamesAWayOnThatWorks) {
+  Writer plain = connect().writer("a");
+  Writer whole = connect().writer("b", {.all_or_nothing = true});
+  stop();
+  EXPECT_ERROR(plain.flush(), Code::unavailable, "resume");
+  EXPECT_ERROR(whole.flush(), Code::unavailable, "; run it again$");
+  start();
+}
+
 TEST_F(Client, EpochsDifferAndSeekRepeatsThem) {
   write_dataset(connect(), "a", 40);
   Loader loader(connect().dataset("a"), {.batch_size = 7, .seed = 3});

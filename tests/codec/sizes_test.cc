@@ -69,6 +69,8 @@ TEST(Sizes, NestingStopsAtItsLimit) {
 TEST(Quote, LeavesTextAndEscapesTheRest) {
   EXPECT_EQ(quote("données/日本"), "\"données/日本\"");
   EXPECT_EQ(quote("a\x1b[0m\n\"\xff\xc2\x9b"), R"("a\x1b[0m\x0a\"\xff\xc2\x9b")");
+  // Overlong, a surrogate, past the last character, and cut short.
+  for (const char* text : {"\xc0\xaf", "\xed\xa0\x80", "\xf4\x90\x80\x80", "\xe6\x97"}) EXPECT_FALSE(is_utf8(text));
 }
 
 }  // namespace

@@ -1,11 +1,11 @@
-#include "client/formats/unicode.h"
+#include "codec/text.h"
 
 #include <array>
 #include <bit>
 
 #include "codec/fail.h"
 
-namespace tensorstash::formats {
+namespace tensorstash {
 namespace {
 
 constexpr char32_t character_max = 0x10ffff;
@@ -62,4 +62,12 @@ std::string name_of_text(std::string_view text) {
   return name;
 }
 
-}  // namespace tensorstash::formats
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) {
+    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+  }
+  return lower;
+}
+
+}  // namespace tensorstash

@@ -3,8 +3,9 @@
 #include <string>
 #include <string_view>
 
-/// Stored text is UTF-8 in which, as in Python's strings, a lone surrogate is a character like any other.
-namespace tensorstash::formats {
+// Stored text is UTF-8 in which, as in Python's strings, a lone surrogate is a character like any other.
+
+namespace tensorstash {
 
 /// Throws DataLoss for a number past the last character.
 void put_utf8(char32_t character, std::string& out);
@@ -15,4 +16,7 @@ char32_t take_character(std::string_view& text);
 std::string text_of_name(std::string_view name);
 std::string name_of_text(std::string_view text);
 
-}  // namespace tensorstash::formats
+/// With its ASCII letters in lower case.
+std::string lower_case(std::string_view text);
+
+}  // namespace tensorstash
