@@ -173,6 +173,12 @@ TEST(Records, ARecordInAnotherElementsPlaceIsRefused) {
   EXPECT_ERROR(encoded.records_of(0, 1), Code::data_loss, "element 0 .* is element 1");
 }
 
+TEST(Records, AChangedValueInASmallRecordIsRefused) {
+  Encoded encoded({byte_fields({{"a", "value"}})}, Codec::none, false);
+  encoded.frame.bytes.data()[encoded.frame.bytes.size() - 1] ^= 1;
+  EXPECT_ERROR(encoded.records_of(0, 0), Code::data_loss, "element 0 .*checksum of its record");
+}
+
 TEST(Records, AChunkFromAnotherElementIsRefused) {
   const TestElement element = byte_fields({{"a", noise(20'000)}});
   Encoded encoded({element, element}, Codec::none, false);
