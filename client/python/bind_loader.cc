@@ -1,6 +1,7 @@
 #include "client/loader.h"
 #include "client/python/batcher.h"
 #include "client/python/bindings.h"
+#include "client/python/indices.h"
 
 namespace tensorstash::python {
 namespace {
@@ -56,7 +57,7 @@ class EpochHandle {
       const std::lock_guard turn(turns_);
       without_gil([&] { epoch_->indices_of(step, indices); });
     }
-    return make_list(indices.size(), [&](size_t i) { return nb::cast(indices[i]); });
+    return list_of(indices);
   }
 
  private:

@@ -4,6 +4,7 @@
 #include "client/python/bindings.h"
 #include "client/python/indices.h"
 #include "codec/limits.h"
+#include "codec/size_text.h"
 
 namespace tensorstash::python {
 namespace {
@@ -70,12 +71,6 @@ void share(StashHandle& self, nb::handle name, uint8_t to, nb::handle who, uint8
   without_gil([&] { self.stash->share(text, grant); });
 }
 
-/// Draws a bar, if `shown`.
-std::function<void(uint64_t, uint64_t)> progress_bar(const std::string& name, bool shown) {
-  if (!shown) return {};
-  return [bar = std::make_shared<ProgressBar>(name)](uint64_t done, uint64_t total) { bar->show(done, total); };
-}
-
 template <auto method>
 uint64_t transfer(StashHandle& self, nb::handle name, bool force, bool progress) {
   const std::string text = Utf8(name, "a dataset's name").string();
@@ -119,6 +114,11 @@ nb::dict check_as_dict(const SparseCheck& check) {
 }
 
 }  // namespace
+
+std::function<void(uint64_t, uint64_t)> progress_bar(const std::string& name, bool shown) {
+  if (!shown) return {};
+  return [bar = std::make_shared<ProgressBar>(name)](uint64_t done, uint64_t total) { bar->show(done, total); };
+}
 
 nb::object make_path(std::string_view path) {
   return owned(PyUnicode_DecodeFSDefaultAndSize(path.data(), static_cast<Py_ssize_t>(path.size())));
@@ -195,6 +195,7 @@ void bind_stash(nb::module_& module) {
       .def("is_held", [](TurnHandle& self) { return self.turn->is_held(); })
       .def("finish", [](TurnHandle& self) { without_gil([&] { self.turn->finish(); }); })
       .def("release", [](TurnHandle& self) { self.turn->release(); });
+  module.def("size_text", [](uint64_t bytes) { return make_str(size_text(bytes)); });
   module.def("process_age_ms", [] { return process_age().count(); });
 }
 

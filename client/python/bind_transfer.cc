@@ -1,7 +1,4 @@
-#include <algorithm>
-
 #include "client/formats/transfer.h"
-#include "client/progress.h"
 #include "client/python/bindings.h"
 #include "client/python/flat_elements.h"
 
@@ -10,22 +7,16 @@ namespace {
 
 using namespace nb::literals;
 
-ProgressCallback shown_on(ProgressBar& bar, bool wanted) {
-  if (!wanted) return {};
-  return [&bar](uint64_t done, uint64_t total) { bar.show(done, total); };
-}
-
 void import_paths(StashHandle& stash, nb::handle name, const nb::list& paths, nb::handle format, nb::handle mode,
                   nb::handle codec, bool filters, nb::handle metadata, bool progress, const nb::list& fields) {
   const std::string text = Utf8(name, "a dataset's name").string();
   std::vector<std::filesystem::path> arguments;
   for (const nb::handle path : paths) arguments.emplace_back(view_of_bytes(nb::cast<nb::bytes>(path)));
-  ProgressBar bar(text);
   ImportOptions options{.format = Utf8(format, "format").string(),
                         .writer{.mode = write_mode_named(Utf8(mode, "mode").view()),
                                 .codec = codec_named(Utf8(codec, "codec").view()),
                                 .filters = filters},
-                        .progress = shown_on(bar, progress)};
+                        .progress = progress_bar(text, progress)};
   if (!metadata.is_none()) options.writer.metadata = Utf8(metadata, "metadata").string();
   for (const nb::handle field : fields) options.fields.push_back(Utf8(field, "a field's name").string());
   without_gil([&] { import_files(*stash.stash, text, arguments, options); });
@@ -33,20 +24,15 @@ void import_paths(StashHandle& stash, nb::handle name, const nb::list& paths, nb
 
 std::vector<Element> copies_of(const FlatElements& flat) {
   std::vector<Element> elements;
-  for (size_t i = 0; i < flat.size(); ++i) {
-    const Element& copy = elements.emplace_back(Element::allocate(flat.schema(i), flat.extents(i)));
-    for (size_t field = 0; field < copy.blocks.size(); ++field) {
-      std::ranges::copy(flat.fields(i)[field].data, copy.blocks[field].get());
-    }
-  }
+  elements.reserve(flat.size());
+  for (size_t i = 0; i < flat.size(); ++i) elements.push_back(flat.copy_of(i));
   return elements;
 }
 
 void export_elements(nb::handle source, uint64_t size, uint64_t epoch, const nb::bytes& path, nb::handle format,
                      bool force, bool progress) {
   const std::filesystem::path target(view_of_bytes(path));
-  ProgressBar bar(target.native());
-  const ExportOptions options{Utf8(format, "format").string(), force, shown_on(bar, progress), epoch};
+  const ExportOptions options{Utf8(format, "format").string(), force, progress_bar(target.native(), progress), epoch};
   if (nb::isinstance<ViewHandle>(source)) {
     const View& view = *nb::cast<ViewHandle&>(source).view;
     return without_gil([&] { export_files(view, target, options); });

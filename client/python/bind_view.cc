@@ -114,7 +114,7 @@ nb::object packed_rows(const PackingHandle& self, nb::handle indices, nb::handle
   std::ranges::transform(runs, wanted.begin(), &Packing::Run::document);
   std::ranges::sort(wanted);
   wanted.erase(std::unique(wanted.begin(), wanted.end()), wanted.end());
-  const FlatElements documents(call(read, make_list(wanted.size(), [&](size_t i) { return nb::cast(wanted[i]); })));
+  const FlatElements documents(call(read, list_of(wanted)));
   if (documents.size() != wanted.size()) fail(Code::invalid_argument, "the source gave too few or too many elements");
 
   FieldFinder finder(packing.options().field);
@@ -130,7 +130,7 @@ nb::object packed_rows(const PackingHandle& self, nb::handle indices, nb::handle
       if (const std::optional<Window> window = packing.window_of(run, document.dtype, document.shape)) {
         window->copy(0, document.data, targets[0] + packing.offset_of(run));
       } else {
-        std::ranges::copy(document.data, targets[0] + packing.offset_of(run));
+        copy_bytes(document.data, targets[0] + packing.offset_of(run));
       }
     }
     return assembler.element(std::move(row));

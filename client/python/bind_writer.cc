@@ -38,10 +38,6 @@ std::vector<SparseCheck> checks_from(nb::handle encoded) {
   return checks;
 }
 
-nb::object list_of(const std::vector<uint64_t>& indices) {
-  return make_list(indices.size(), [&](size_t i) { return nb::cast(indices[i]); });
-}
-
 class WriterHandle {
  public:
   WriterHandle(const Stash& stash, const std::string& name, const WriterOptions& options)
@@ -75,11 +71,15 @@ class WriterHandle {
   }
 
   void append_flat(const nb::bytes& flat) {
-    store_flat(flat, [&](const auto& schema, auto fields) { writer_->append(schema->serialized(), fields); });
+    const Bytes bytes = bytes_of(view_of_bytes(flat));
+    const std::lock_guard turn(turns_);
+    without_gil([&] { python::append_flat(*writer_, bytes); });
   }
 
-  void put_flat(uint64_t index, const nb::bytes& flat) {
-    store_flat(flat, [&](const auto& schema, auto fields) { writer_->put(index, schema->serialized(), fields); });
+  void put_copy(uint64_t index, CopyHandle& copy) {
+    const Element& element = copy.held();
+    const std::lock_guard turn(turns_);
+    without_gil([&] { writer_->put(index, element.schema->serialized(), element.fields()); });
   }
 
   nb::tuple claim(nb::handle indices, uint32_t samples) {
@@ -139,12 +139,6 @@ class WriterHandle {
     for (size_t row = 0; row < rows.size(); ++row) store(row, rows[row]);
   }
 
-  void store_flat(const nb::bytes& flat, const FlatVisitor& store) {
-    const Bytes bytes = bytes_of(view_of_bytes(flat));
-    const std::lock_guard turn(turns_);
-    without_gil([&] { for_each_flat(bytes, store); });
-  }
-
   Native<Writer> writer_;
   std::optional<uint64_t> length_;
   Turns turns_;
@@ -188,13 +182,13 @@ void bind_writer(nb::module_& module) {
       .def("abandon", &WriterHandle::abandon, "Closes without sealing, so that mode=\"resume\" can go on.")
       .def("__len__", &WriterHandle::waiting<&Writer::size>)
       .def("_append_flat", &WriterHandle::append_flat)
-      .def("_put_flat", &WriterHandle::put_flat)
+      .def("_put_copy", &WriterHandle::put_copy)
       .def("_claim", &WriterHandle::claim)
       .def("_push", &WriterHandle::waiting<&Writer::push>)
       .def("_checkpoint", &WriterHandle::waiting<&Writer::checkpoint, uint64_t>)
       .def("_opened", &WriterHandle::opened)
       .def("_is_open", &WriterHandle::is_open);
-  bind_flat_bytes(module);
+  module.def("flatten", flatten, "element"_a.none(), "A copy of an element, as bytes for `Writer._append_flat`.");
 }
 
 }  // namespace tensorstash::python

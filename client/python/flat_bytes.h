@@ -1,19 +1,15 @@
 #pragma once
 
-#include <functional>
-
 #include "client/python/runtime.h"
-#include "codec/schema.h"
+#include "client/writer.h"
 
-/// Elements as plain bytes, which can be kept, joined and passed to a process of the same program. Each is its schema,
-/// its extents and its fields' data.
+/// Elements as plain bytes, which can be joined and passed to another process. Each is a header of codec/stream.h that
+/// spells its schema out, then its fields' data.
 namespace tensorstash::python {
 
-using FlatVisitor = std::function<void(const std::shared_ptr<const Schema>& schema, std::span<const Tensor> fields)>;
+nb::object flatten(nb::handle element);
 
 /// Needs no GIL. Throws DataLoss if the bytes are malformed.
-void for_each_flat(Bytes flat, const FlatVisitor& visit);
-
-void bind_flat_bytes(nb::module_& module);
+void append_flat(Writer& writer, Bytes flat);
 
 }  // namespace tensorstash::python

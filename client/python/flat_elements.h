@@ -1,5 +1,6 @@
 #pragma once
 
+#include "client/element.h"
 #include "client/python/flattener.h"
 
 namespace tensorstash::python {
@@ -14,6 +15,7 @@ class FlatElements {
   const std::shared_ptr<const Schema>& schema(size_t element) const { return schemas_[element]; }
   const uint64_t* extents(size_t element) const { return extents_.data() + first_extents_[element]; }
   std::span<const Tensor> fields(size_t element) const { return flattener_.fields(element); }
+  Element copy_of(size_t element) const;
 
  private:
   Flattener flattener_;

@@ -47,6 +47,10 @@ std::vector<uint64_t> indices_from(nb::handle indices, uint64_t length) {
   return positions;
 }
 
+nb::object list_of(std::span<const uint64_t> indices) {
+  return make_list(indices.size(), [&](size_t i) { return nb::cast(indices[i]); });
+}
+
 nb::object array_of(std::span<const uint64_t> indices) {
   auto size = static_cast<npy_intp>(indices.size());
   nb::object array = owned(PyArray_SimpleNew(1, &size, NPY_INT64));

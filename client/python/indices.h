@@ -13,6 +13,7 @@ uint64_t index_from(nb::handle index, uint64_t length);
 /// The same for an iterable, an array or a tensor of integers. A mask of bools is a TypeError.
 std::vector<uint64_t> indices_from(nb::handle indices, uint64_t length);
 
+nb::object list_of(std::span<const uint64_t> indices);
 /// An int64 array.
 nb::object array_of(std::span<const uint64_t> indices);
 

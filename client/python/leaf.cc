@@ -289,7 +289,7 @@ void Leaf::pack_strings(uint8_t* out) const {
   uint8_t* contents = lengths_end;
   const auto put = [&](std::string_view string) {
     expect_unchanged(string.size() <= static_cast<size_t>(end - contents) && (rank_ == 0 || out < lengths_end));
-    contents = std::ranges::copy(bytes_of(string), contents).out;
+    contents = copy_bytes(bytes_of(string), contents);
     if (rank_ == 0) return;
     store(static_cast<uint32_t>(string.size()), out);
     out += sizeof(uint32_t);

@@ -12,6 +12,7 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = TENSORSTASH_VERSION;
   bind_stash(module);
   bind_writer(module);
+  bind_copy(module);
   bind_dataset(module);
   bind_view(module);
   bind_batcher(module);

@@ -77,7 +77,7 @@ nb::object make_pinned(const Tensor& field, nb::handle whole, const uint8_t* who
   Block copy;
   if (!whole.is_valid()) {
     copy = allocate_pinned(allocate, std::max<size_t>(field.data.size(), 1));
-    without_gil([&] { std::ranges::copy(field.data, copy.get()); });
+    without_gil([&] { copy_bytes(field.data, copy.get()); });
     whole = pinned_tensor_of(copy);
     whole_start = field.data.data();
   }

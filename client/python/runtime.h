@@ -3,12 +3,14 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <mutex>
 #include <optional>
 #include <string_view>
 #include <thread>
 
+#include "codec/bytes.h"
 #include "codec/fail.h"
 
 /// Living with the interpreter: references, calls, the GIL, signals and exceptions.
@@ -129,6 +131,9 @@ nb::object make_list(size_t size, const MakeItem& make_item) {
 inline std::string_view view_of_bytes(nb::handle bytes) {
   return {PyBytes_AS_STRING(bytes.ptr()), static_cast<size_t>(PyBytes_GET_SIZE(bytes.ptr()))};
 }
+
+/// Returns the end of the copy. In GCC 12, std::ranges::copy takes const bytes one at a time.
+inline uint8_t* copy_bytes(Bytes from, uint8_t* to) { return std::copy_n(from.data(), from.size(), to); }
 
 /// Throws TypeError or InvalidArgument, naming `what`, unless `value` is an integer from 0 to 2^63-1.
 uint64_t count_from(nb::handle value, const char* what);

@@ -350,6 +350,11 @@ def test_part_of_an_element_is_the_same_before_and_after_sealing(stash, name, st
     assert name in stash
 
 
+def test_part_of_an_array_in_a_list_before_sealing(stash, name):
+    cached = stash.cache(name, [{"views": [np.zeros(3), np.arange(3)]}] * 2)
+    assert cached.slice(0, "views/1", "1,2").tolist() == [1, 2] and name not in stash
+
+
 @pytest.mark.parametrize("room_bytes", [0, 300_000])
 @pytest.mark.parametrize("source", ["noise, length=40", "lambda: map(noise, range(40))"])
 def test_a_full_disk_costs_one_warning(daemons, tmp_path, source, room_bytes):

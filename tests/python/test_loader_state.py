@@ -109,6 +109,12 @@ def test_state_from_other_data_is_refused(stash, store):
             other.loader(2).load_state_dict(taken_from.loader(2).state_dict())
 
 
+def test_state_from_another_cache_with_the_same_version_is_refused(stash, name):
+    first, second = (stash.cache(name + part, abs, version="1", length=8) for part in "ab")
+    with pytest.raises(ts.InvalidArgument, match="other data"):
+        second.loader(2).load_state_dict(first.loader(2).state_dict())
+
+
 @pytest.mark.parametrize("change", [{"position": 9}, {"position": -1}, {"epoch": -1}, {"shuffle": False}, None])
 def test_bad_state_is_refused_and_changes_nothing(store, change):
     loader = store(range(8)).loader(2)

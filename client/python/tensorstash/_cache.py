@@ -4,12 +4,13 @@ import contextlib
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
-from tensorstash import _core, _find, _keys, _metadata, _slices
+from tensorstash import _core, _keys, _metadata, _slices
 from tensorstash._batching import path_of
 from tensorstash._dataset import Dataset
 from tensorstash._errors import DataLoss, InvalidArgument, NotFound, Unavailable
 from tensorstash._shelf import Shelf
 from tensorstash._sources import Indexed, Stream
+from tensorstash._types import field_at
 from tensorstash._view import View
 from tensorstash._waiting import Pauses
 
@@ -59,9 +60,7 @@ class Cache(View):
         for start in range(0, len(distinct), _CLAIMED_AT_ONCE):
             self._gather(distinct[start : start + _CLAIMED_AT_ONCE], found)
         given: dict[int, Any] = {}
-        return [
-            _core.unflatten(_core.flatten(given[i])) if i in given else given.setdefault(i, found[i]) for i in positions
-        ]
+        return [_core.Copy(given[i]).take() if i in given else given.setdefault(i, found[i]) for i in positions]
 
     def slice(self, index: SupportsIndex, field: str | int, region: object) -> Any:
         """As `Dataset.slice`. Until the cache is sealed, the whole element is read or computed."""
@@ -69,7 +68,7 @@ class Cache(View):
             with contextlib.suppress(DataLoss):
                 return dataset.slice(index, field, region)
         parts = _slices.parse(region)
-        array = _find._at(self[index], path_of(field))
+        array = field_at(self[index], path_of(field), is_batch=False)
         if array is None:
             raise NotFound(f"element {index} has no field {path_of(field)!r}")
         if not hasattr(array, "ndim") or array.ndim < len(parts):
@@ -86,9 +85,9 @@ class Cache(View):
             while wanted:
                 mine, awaited = filler.claim(wanted)
                 for index in sorted(mine) if isinstance(self._source, Stream) else mine:
-                    flat = self._source.compute(index)
-                    filler.put(index, flat)
-                    found[index] = _core.unflatten(flat)
+                    copy = self._source.compute(index)
+                    filler.put(index, copy)
+                    found[index] = copy.take()
                 if mine:
                     filler.push()
                 absent = {*mine, *awaited}
@@ -109,7 +108,7 @@ class Cache(View):
                 self._note_damage(error)
             except (NotFound, Unavailable) as error:
                 self._shelf.lose(error)
-        return [_core.unflatten(self._source.compute(index)) for index in positions]
+        return [self._source.compute(index).take() for index in positions]
 
     def _note_damage(self, error: DataLoss) -> None:
         """An unfinished cache is left to be finished, since those who fill it would lose all of it."""
@@ -126,11 +125,11 @@ class Cache(View):
 
     def _identity(self) -> str:
         """A run may go on from a cache that was filled again, or on another host."""
-        return f"cache {self.key}"
+        return f"cache {_keys.digest(self.name, self.key)}"
 
     def __tensorstash_key__(self) -> object:
         """What was computed from a stale fill is stale too."""
-        return self.key, self._version
+        return self._identity(), self._version
 
     def __repr__(self) -> str:
         return f"<tensorstash.Cache {self.name!r}: {len(self):,} elements, key {self.key[:8]}>"

@@ -2,22 +2,18 @@
 
 import collections
 import contextlib
-import os
 import secrets
-import socket
 from typing import Any
 
-from tensorstash import _core, _keys, _sources
+from tensorstash import _core, _hosts, _keys, _sources
 from tensorstash._cache import Cache
 from tensorstash._connection import Connection
-from tensorstash._dataset import Dataset
-from tensorstash._errors import DataLoss, Error, ResourceExhausted, Unavailable
-from tensorstash._guards import STORED_CHECKED, Guards, _as_stored
+from tensorstash._errors import Error, ResourceExhausted, Unavailable
+from tensorstash._guards import STORED_CHECKED, Guards, holds
 from tensorstash._shelf import Place, Shelf
 from tensorstash._sources import Indexed, Stream
 
 _RESTARTS_MAX = 3
-_JOB_VARIABLES = ("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT", "SLURM_JOB_ID", "SLURM_STEP_ID")
 
 _openings: collections.Counter[str] = collections.Counter()
 
@@ -42,19 +38,6 @@ def open_cache(
     return Cache(opening.shelf, source, found_length)
 
 
-def _job() -> object:
-    """What the ranks of one job have in common: their launcher's variables, or else their parent."""
-    if "WORLD_SIZE" in os.environ or "SLURM_STEP_ID" in os.environ:
-        return [os.environ.get(variable) for variable in _JOB_VARIABLES]
-    return socket.gethostname(), os.getppid()
-
-
-def _holds(dataset: Dataset | None, index: int, flat: bytes) -> bool:
-    with contextlib.suppress(DataLoss):
-        return dataset is not None and _core.field_digests(_core.flatten(dataset[index])) == _as_stored(flat)
-    return False
-
-
 class _Opening:
     def __init__(self, shelf: Shelf, guards: Guards | None, previous: dict[str, Any] | None) -> None:
         self.shelf = shelf
@@ -66,7 +49,7 @@ class _Opening:
         self._resumes = self._keeps_part
         self._turn_name = _keys.digest(self._place.name, self._place.key.text)
         _openings[self._turn_name] += 1
-        self._task = _keys.digest(_job(), _openings[self._turn_name], guards is None)
+        self._task = _keys.digest(_hosts.job(), _openings[self._turn_name], guards is None)
 
     def open_indexed(self, source: Indexed) -> int:
         self._open()
@@ -164,7 +147,7 @@ class _Opening:
                     try:
                         if length > stored:
                             writer._append_flat(flat)
-                        elif not _holds(earlier, length - 1, flat):
+                        elif not holds(earlier, length - 1, element):
                             return None
                     except Error as error:
                         failure = error.with_traceback(None)

@@ -29,14 +29,6 @@ class Verification:
         return self.ok
 
 
-def _size_text(size: float) -> str:
-    for unit in ("B", "kB", "MB", "GB", "TB"):
-        if size < 999.5 or unit == "TB":
-            break
-        size /= 1000
-    return f"{size:.3g} {unit}"
-
-
 def _field_text(path: str, field: dict[str, Any]) -> str:
     shape = ", ".join("?" if size is None else str(size) for size in field["shape"] or ())
     return (f"{path!r}: " if path else "") + str(field["dtype"]) + (f"[{shape}]" if shape else "")
@@ -115,5 +107,5 @@ class Dataset(View):
         fields = [_field_text(*item) for item in info["fields"].items()]
         if len(fields) > _FIELDS_SHOWN:
             fields[_FIELDS_SHOWN:] = [f"and {len(fields) - _FIELDS_SHOWN} more"]
-        sizes = f"{_size_text(info['raw_bytes'])} raw, {_size_text(info['disk_bytes'])} on disk"
+        sizes = f"{_core.size_text(info['raw_bytes'])} raw, {_core.size_text(info['disk_bytes'])} on disk"
         return f"<tensorstash.Dataset {info['name']!r}: {len(self):,} elements, {sizes}, {{{', '.join(fields)}}}>"

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorstash._errors import InvalidArgument, NotFound
-from tensorstash._types import children_of
+from tensorstash._types import field_at
 
 if TYPE_CHECKING:
     from tensorstash._view import View
@@ -19,15 +19,6 @@ def _comparable(value: Any) -> object:
     if hasattr(value, "tolist"):
         value = value.tolist()
     return tuple(map(_comparable, value)) if isinstance(value, list | tuple) else value
-
-
-def _at(batch: Any, path: str) -> Any:
-    if not path:
-        return batch
-    for key, child in children_of(batch) or ():
-        if (path + "/").startswith(f"{key}/") and (found := _at(child, path[len(str(key)) + 1 :])) is not None:
-            return found
-    return None
 
 
 class Table:
@@ -51,7 +42,7 @@ class Table:
     def _values(self, view: "View", indices: Sequence[int]) -> Iterator[object]:
         for start in range(0, len(indices), _ELEMENTS_AT_ONCE):
             some = indices[start : start + _ELEMENTS_AT_ONCE]
-            column = _at(view.batch(some, fields=self._path, ragged=self._path), self._path)
+            column = field_at(view.batch(some, fields=self._path, ragged=self._path), self._path, is_batch=True)
             if column is not None and type(column) is not list:
                 raise InvalidArgument(f"{self._path!r} holds several fields; name one of them")
             self._seen |= column is not None

@@ -32,7 +32,7 @@ class Guards:
             answers = self._answers(indices)
             for index, answer in zip(indices, answers, strict=True):
                 try:
-                    field = _differing_field(_core.field_digests(_core.flatten(dataset[index])), answer)
+                    field = _differing_field(_core.Copy(dataset[index]).digests(), answer)
                 except DataLoss:
                     continue
                 if field is not None:
@@ -63,13 +63,19 @@ class Guards:
         self._left -= len(indices)
         if isinstance(self._source, Indexed):
             return [_as_stored(self._source.compute(index)) for index in indices]
-        found = [_as_stored(_core.flatten(element)) for element in itertools.islice(self._source.start(), len(indices))]
+        found = [_as_stored(_core.Copy(element)) for element in itertools.islice(self._source.start(), len(indices))]
         return [*found, *[None] * (len(indices) - len(found))]
 
 
-def _as_stored(flat: bytes) -> Digests:
+def holds(dataset: Dataset | None, index: int, element: object) -> bool:
+    with contextlib.suppress(DataLoss):
+        return dataset is not None and _core.Copy(dataset[index]).digests() == _as_stored(_core.Copy(element))
+    return False
+
+
+def _as_stored(copy: _core.Copy) -> Digests:
     """A registered type may not decode to what was encoded."""
-    return _core.field_digests(_core.flatten(_core.unflatten(flat)))
+    return _core.Copy(copy.take()).digests()
 
 
 def _differing_field(first: Digests | None, second: Digests | None) -> str | None:

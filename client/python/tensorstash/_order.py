@@ -82,8 +82,6 @@ def warn_of_thrashing(view: "View", windows_bytes: int | None) -> None:
 
     `windows_bytes` is what a block shuffle needs, and None for a full one.
     """
-    from tensorstash._dataset import _size_text
-
     for leaf in view._leaves():
         if (dataset := leaf._sealed()) is None or (dataset.version, windows_bytes) in _warned_of:
             continue
@@ -94,11 +92,11 @@ def warn_of_thrashing(view: "View", windows_bytes: int | None) -> None:
         _warned_of.add((dataset.version, windows_bytes))
         cause, remedy = "a full shuffle", 'Use shuffle="blocks"'
         if windows_bytes is not None:
-            cause = f"a block shuffle whose two windows take {_size_text(windows_bytes)}"
+            cause = f"a block shuffle whose two windows take {_core.size_text(windows_bytes)}"
             remedy = "Give every rank a smaller window="
         warnings.warn(
-            f"dataset {dataset.name!r} takes {_size_text(size)} in the remote, and this host has room for "
-            f"{_size_text(room)} of it, so {cause} will download the same bytes again and again. {remedy}",
+            f"dataset {dataset.name!r} takes {_core.size_text(size)} in the remote, and this host has room for "
+            f"{_core.size_text(room)} of it, so {cause} will download the same bytes again and again. {remedy}",
             RuntimeWarning,
             stacklevel=4,
         )

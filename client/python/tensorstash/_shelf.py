@@ -164,8 +164,8 @@ class Filler:
             self._shelf.mark_sealed()
         return mine, awaited
 
-    def put(self, index: int, flat: bytes) -> None:
-        self._try(lambda writer: writer._put_flat(index, flat))
+    def put(self, index: int, copy: _core.Copy) -> None:
+        self._try(lambda writer: writer._put_copy(index, copy))
 
     def push(self) -> None:
         """Hands over what was put: others may be waiting for it, and a worker exits without closing anything."""

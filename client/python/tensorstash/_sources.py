@@ -1,4 +1,4 @@
-"""What a cache computes its elements from. Elements leave here flattened, since a source may reuse its memory."""
+"""What a cache computes its elements from. Elements leave here as copies, since a source may reuse its memory."""
 
 import contextlib
 import inspect
@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tensorstash import _core
-from tensorstash._errors import DataLoss, InvalidArgument
+from tensorstash._errors import DataLoss, Error, InvalidArgument
 
 
 class Indexed:
@@ -22,8 +22,8 @@ class Indexed:
         self.length = length
         self._is_function = not _has(given, "__getitem__")
 
-    def compute(self, index: int) -> bytes:
-        return _core.flatten(self.given(index) if self._is_function else self.given[index])
+    def compute(self, index: int) -> _core.Copy:
+        return _core.Copy(self.given(index) if self._is_function else self.given[index])
 
 
 class Stream:
@@ -47,7 +47,7 @@ class Stream:
         )
         return iterator
 
-    def compute(self, index: int) -> bytes:
+    def compute(self, index: int) -> _core.Copy:
         """Goes on from the last call where it can, and otherwise starts again."""
         if not self.repeats:
             raise DataLoss(f"element {index} cannot be read, and its source cannot be gone through again here")
@@ -57,7 +57,7 @@ class Stream:
             position, elements = 0, self.start()
         for element in itertools.islice(elements, index - position, None):
             self._cursors[reader] = index + 1, elements
-            return _core.flatten(element)
+            return _core.Copy(element)
         raise DataLoss(f"element {index} cannot be read, and its source now ends before it")
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -68,7 +68,9 @@ class Stream:
 
 
 def _unpickle_stream(given: bytes) -> Stream:
-    return Stream(pickle.loads(given))
+    with contextlib.suppress(Error):  # It may hold a dataset that needs a token.
+        return Stream(pickle.loads(given))
+    return Stream(None)
 
 
 def _has(thing: object, method: str) -> bool:

@@ -55,6 +55,18 @@ def children_of(batch: Any) -> Iterable[tuple[str | int, Any]] | None:
     return None
 
 
+def field_at(value: Any, path: str, *, is_batch: bool) -> Any:
+    """What an element or a batch holds at a path, or None."""
+    if not path:
+        return value
+    for key, child in enumerate(value) if type(value) is list and not is_batch else children_of(value) or ():
+        if (path + "/").startswith(f"{key}/"):
+            found = field_at(child, path[len(str(key)) + 1 :], is_batch=is_batch)
+            if found is not None:
+                return found
+    return None
+
+
 class Kind:
     """As `Kind` in flattener.cc."""
 
