@@ -97,6 +97,8 @@ def pictures(tmp_path):
         "from torch.utils.data import Subset\nclass A(Subset):\n def f(self): self.indices.append(0)\n"
         " __getitems__ = None\nsource = A('abc', [@])",
         "import os\nos.environ['RANK'] = '@'\ndef source(): return os.getenv('RANK')",
+        "import os\nos.environ['RANK'] = '@'\nNAME = 'RANK'\ndef source(): return os.environ[NAME]",
+        "import os\nos.environ['RANK'] = '@'\ndef source(name='RANK'): return os.getenv(name)",
     ],
 )
 def test_code_and_all_that_it_reaches_count(text, monkeypatch):
@@ -107,6 +109,16 @@ def test_code_and_all_that_it_reaches_count(text, monkeypatch):
         return key(cell(marked.replace("@", value).replace("\0", "@")))
 
     assert with_value("1") == with_value("1") != with_value("2")
+
+
+def test_the_rank_counts_only_for_code_that_takes_a_share(monkeypatch):
+    def keys(body):
+        source = cell(f"import torch.distributed as dist\ndef source(rows): return {body}")
+        monkeypatch.setenv("WORLD_SIZE", "2")
+        return {monkeypatch.setenv("RANK", rank) or key(source) for rank in "01"}
+
+    assert len(keys("rows[dist.get_rank() :: dist.get_world_size()]")) == 2
+    assert len(keys("rows.to(dist.get_rank())")) == 1
 
 
 def test_layout_comments_and_unused_names_do_not_count():
@@ -300,6 +312,7 @@ def test_what_cannot_be_read_is_named():
         lambda: Holder(x="data"),
         lambda: Holder(x=Path("data/in/0.npy")),
         lambda: Holder(root="."),
+        lambda: Holder(x="$SCRATCH/data"),
         lambda: Holder(x="data/*/*.npy"),
         lambda: Holder(x="data/**/*.npy"),
         lambda: Holder(x="data/in/{:d}.npy"),
@@ -312,7 +325,8 @@ def test_what_cannot_be_read_is_named():
         lambda: cell("class A:\n split = 'data'\n def f(self, i): return open(f'{self.split}/in/{i}')\nsource = A()"),
     ],
 )
-def test_named_files_count(make, tmp_path):
+def test_named_files_count(make, tmp_path, monkeypatch):
+    monkeypatch.setenv("SCRATCH", str(tmp_path))
     write(tmp_path / "data/index.csv")
     write(tmp_path / "other/a")
     file = write(tmp_path / "data/in/0.npy")

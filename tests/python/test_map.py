@@ -88,7 +88,7 @@ def test_workers_give_the_same_batches(store):
 
 
 @pytest.mark.parametrize(
-    ("function", "error"), [(lambda n: {}[n], KeyError), (np.zeros, ts.InvalidArgument), (os._exit, RuntimeError)]
+    ("function", "error"), [(lambda n: {}[n], KeyError), (np.zeros, ts.InvalidArgument), (os._exit, ts.Unavailable)]
 )
 def test_a_workers_failure_reaches_the_caller(store, function, error):
     loader = store(range(9)).map(function).loader(2, workers=2)

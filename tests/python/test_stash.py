@@ -1,5 +1,7 @@
 """Reaching a daemon, and its names."""
 
+import concurrent.futures
+import multiprocessing
 import os
 import pickle
 import signal
@@ -142,8 +144,16 @@ def test_tcp_needs_a_token(public_folder, daemons, decode):
             ts.connect(address, token=wrong)
     stash = ts.connect(address, token=token, decode=decode)
     write(stash, "remote", [b"x" * 5_000_000, b"y"])
-    assert list(pickle.loads(pickle.dumps(stash.dataset("remote")))) == [b"x" * 5_000_000, b"y"]
-    assert token.strip() not in repr(stash)
+    dataset = stash.dataset("remote")
+    saved = pickle.dumps(dataset)
+    assert list(pickle.loads(saved)) == [b"x" * 5_000_000, b"y"]
+    assert token.strip() not in repr(stash) and token.strip().encode() not in saved
+    if decode != "mapped":
+        return
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        with pytest.raises(ts.PermissionDenied, match=r"no token.*TENSORSTASH_TOKEN"):
+            pool.submit(pickle.loads, saved).result()
+        assert pool.submit(dataset.__getitem__, 1).result() == b"y"
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")

@@ -136,6 +136,39 @@ def test_mix_has_exact_proportions_and_cycles_without_replacement(source):
     assert list(ts.mix(sources)) != list(ts.mix(sources, seed=1))
 
 
+@pytest.mark.parametrize(("context", "persistent"), [(None, False), ("fork", False), ("fork", True), ("spawn", True)])
+def test_each_pass_of_torchs_data_loader_is_the_next_epoch_of_a_mix(store, context, persistent):
+    mixed = ts.mix([store(range(30)), store(range(100, 104))], [1, 1], length=12)
+    own = mixed.loader(12)
+    epochs = [sorted(epoch(own)) for _ in range(5)]
+    workers = {None: 0, "fork": 2, "spawn": 1}[context]
+    options = {"num_workers": workers, "multiprocessing_context": context, "persistent_workers": persistent}
+    loader = torch.utils.data.DataLoader(mixed.map(int), 5, shuffle=True, **options)
+    assert [sorted(epoch(loader)) for _ in range(3)] == epochs[:3]
+    assert sorted(mixed[i] for i in range(12)) == epochs[0]
+    for number in (4, 4, 0):
+        mixed.set_epoch(number)
+        assert sorted(epoch(loader)) == epochs[number]
+
+
+def test_a_mix_moves_on_under_a_distributed_sampler(store):
+    mixed = ts.mix([store(range(1000))], length=200)
+    sampler = torch.utils.data.DistributedSampler(mixed, 4, 1)
+    loader = torch.utils.data.DataLoader(mixed, 25, sampler=sampler)
+    seen = set()
+    for number in range(5):
+        sampler.set_epoch(number)
+        seen.update(epoch(loader))
+    assert len(seen) == 5 * 50
+
+
+def test_splits_of_a_mix_that_holds_everything_stay_apart(store):
+    mixed = ts.mix([store(range(30)), store(range(100, 110))])
+    for part in (mixed[:20], torch.utils.data.Subset(mixed, range(20))):
+        loader = torch.utils.data.DataLoader(part, 5)
+        assert epoch(loader) == epoch(loader) == list(mixed)[:20]
+
+
 def test_both_ways_of_reading_agree_on_a_deep_view(store):
     def build(a, b):
         inner = ts.mix([a.pack("ids", 8, separator=0), b[::2].pack("ids", 8)], [3, 1], length=9)

@@ -9,9 +9,10 @@ import os
 import re
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from tensorstash import _hosts
 from tensorstash._fingerprint_bytecode import Import, Reading, Use, read_code
 from tensorstash._fingerprint_graph import Contents, Edge, Role, Tally, digest_of
 from tensorstash._fingerprint_libraries import library_of_file, library_of_module
@@ -148,6 +149,8 @@ def function_contents(function: types.FunctionType, survey: Survey) -> Contents:
     survey.digests[f"code of {title}"].add(digest_of((steps, constants)))
 
     reached = dict(_reached(function, title, reading, cells))
+    defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    reached |= dict(_surroundings(reading, [*reached.values(), *defaults]))
     edges += [Edge("", reading.constants, Role.LABEL), Edge("", list(vars(function)), Role.TEXT)]
     edges += [attribute_edge(f"global {title}.", *item, reading.attributes_recorded) for item in vars(function).items()]
     edges += [Edge(name, value) for name, value in reached.items()]
@@ -181,8 +184,16 @@ def _reached(
         for name, value in sorted(scope.items()):
             if name in words or (isinstance(value, type | types.FunctionType) and not name.startswith("_")):
                 yield prefix + name, value
+
+
+def _surroundings(reading: Reading, values: Iterable[object]) -> Iterator[tuple[str, object]]:
+    """What a function asks of its process. A variable may be named by a constant, or by one of `values`."""
     if reading.names & {"environ", "getenv"}:
+        words = (word for word in (*reading.constants, *values) if isinstance(word, str))
         yield from ((f"environment.{word}", os.environ[word]) for word in words if word in os.environ)
+    # Code that asks for both takes a share of the data. The rank alone more often chooses a device, or who logs.
+    if {"get_rank", "get_world_size"} <= reading.names and (place := _hosts.launched_as()) not in (None, (0, 1)):
+        yield "rank and world size", place
 
 
 def _sibling_files(file: str, reading: Reading) -> list[str]:

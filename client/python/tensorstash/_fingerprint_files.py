@@ -102,6 +102,8 @@ class Files:
             if not string.strip("/"):
                 raise FileRefusal(string, "the whole file system")
         path = os.path.expanduser(string) if string[0] == "~" else string.removeprefix("file://")
+        if path[:1] == "$":
+            path = os.path.expandvars(path)
         first = path.partition("/")[0]
         if first in ("", ".", "..") or first in self._listing(self._working):
             is_word = first == string and first not in (".", "..")

@@ -7,11 +7,9 @@ from typing import Any, SupportsIndex
 from tensorstash._connection import Connection
 from tensorstash._dataset import Dataset
 from tensorstash._errors import Incomplete
-from tensorstash._view import View
+from tensorstash._view import View, elements_ahead
 from tensorstash._waiting import Pauses
 
-_READ_AHEAD_BYTES = 16 << 20
-_READ_AHEAD_ELEMENTS = 64
 _ASKED_AT_ONCE = 65_536
 
 
@@ -91,8 +89,8 @@ class Follower(View):
     def _iterate(self, epoch: int) -> Iterator[Any]:
         start = 0
         while self._reaches(start):
-            fit = _READ_AHEAD_BYTES * self._info["length"] // max(self._info["raw_bytes"], 1)
-            indices = range(len(self._snapshot))[start : start + max(1, min(fit, _READ_AHEAD_ELEMENTS))]
+            step = elements_ahead(self._info["raw_bytes"] // max(self._info["length"], 1))
+            indices = range(len(self._snapshot))[start : start + step]
             if not self._appends:
                 self._wait_for(indices[:1])
                 indices = indices[: max(1, [*self._refresh(indices), False].index(False))]
@@ -116,7 +114,8 @@ class Follower(View):
     def _check_writing(self) -> None:
         if not self._writing:
             raise Incomplete(
-                f"the writer of {self.name!r} has gone, after {self._info['length']} elements and before sealing it"
+                f"the writer of {self.name!r} has gone, after {self._info['length']} elements and before sealing it; "
+                'a writer with mode="resume" can finish it'
             )
 
     def _sealed(self) -> Dataset | None:

@@ -29,6 +29,20 @@ class Part(NamedTuple):
     """The same on all hosts of a run, and another in the next if the launcher allows."""
 
 
+def launched_as() -> tuple[int, int] | None:
+    """This process's rank and world size, from torch.distributed or else from torchrun's variables."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    rank, world_size = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
+    if not rank or not world_size:
+        return None
+    try:
+        return int(rank), int(world_size)
+    except ValueError:
+        raise InvalidArgument(f"$RANK and $WORLD_SIZE must be integers, not {rank!r} and {world_size!r}") from None
+
+
 def job() -> object:
     """What the ranks of one job have in common: their launcher's variables, or else their parent."""
     if "WORLD_SIZE" in os.environ or "SLURM_STEP_ID" in os.environ:

@@ -2,12 +2,10 @@
 
 import contextlib
 import operator
-import os
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tensorstash import _core, _order, _torch
+from tensorstash import _core, _hosts, _order, _torch
 from tensorstash._batching import BatchOptions
 from tensorstash._errors import DataLoss, InvalidArgument
 
@@ -15,24 +13,10 @@ if TYPE_CHECKING:
     from tensorstash._view import View
 
 
-def _launched_as() -> tuple[int, int] | None:
-    """This process's rank and world size, from torch.distributed or else from torchrun's variables."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    rank, world_size = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
-    if not rank or not world_size:
-        return None
-    try:
-        return int(rank), int(world_size)
-    except ValueError:
-        raise InvalidArgument(f"$RANK and $WORLD_SIZE must be integers, not {rank!r} and {world_size!r}") from None
-
-
 def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if world_size is not None and (rank is not None or world_size == 1):
         return rank or 0, world_size
-    launched = _launched_as()
+    launched = _hosts.launched_as()
     if launched is None and world_size is not None:
         raise InvalidArgument(f"world_size={world_size} needs rank= too, as this process was not launched with one")
     launched_rank, launched_size = launched or (0, 1)

@@ -20,6 +20,11 @@ _BATCHERS_KEPT = 16
 _NONE = ()
 
 
+def elements_ahead(element_bytes: int) -> int:
+    """How many elements of this size an iteration reads at once."""
+    return max(1, min(_READ_AHEAD_BYTES // max(element_bytes, 1), _READ_AHEAD_ELEMENTS))
+
+
 class Pick(NamedTuple):
     """One read of one element."""
 
@@ -38,7 +43,9 @@ class View:
 
     _open_layout = True
     """Whether batches stack every array and refuse a mismatch, rather than go by what all the elements hold."""
-    _epoch = 0
+    _holds_mix = False
+    _rotates = False
+    """Whether a mix in it has other elements in each epoch, and not just another order."""
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -68,7 +75,7 @@ class View:
             from tensorstash._views import Selected
 
             return Selected(self, range(len(self))[index])
-        return self.__getitems__([index])[0]
+        return self._elements([index], self._epoch)[0]
 
     def __iter__(self) -> Iterator[Any]:
         return self._iterate(self._epoch)
@@ -202,8 +209,18 @@ class View:
         _core.export_files(source, length, self._epoch, target, format or "", bool(force), bool(progress))
 
     def set_epoch(self, epoch: int) -> None:
-        """Chooses which epoch of a mix is read by index, as torch's DataLoader does. A `loader` has its own epoch."""
-        self._epoch = _core.count(epoch, "the epoch")
+        """Chooses which epoch of a mix is read by index, in torch's workers too. A `loader` has its own epoch.
+
+        Until this is called, each pass of torch's DataLoader reads the next epoch.
+        """
+        _core.count(epoch, "the epoch")
+
+    def _chosen_epoch(self) -> int | None:
+        return None
+
+    @property
+    def _epoch(self) -> int:
+        return self._chosen_epoch() or 0
 
     def _positions(self, indices: Iterable[SupportsIndex]) -> list[int]:
         """Counts negative indices from the end. Raises IndexError or TypeError."""
@@ -232,7 +249,7 @@ class View:
 
     def _iterate(self, epoch: int) -> Iterator[Any]:
         native = self._native()
-        step = 1 if native is None else max(1, min(_READ_AHEAD_BYTES // native.element_bytes(), _READ_AHEAD_ELEMENTS))
+        step = 1 if native is None else elements_ahead(native.element_bytes())
         start = 0
         while self._reaches(start):
             indices = range(len(self))[start : start + step]

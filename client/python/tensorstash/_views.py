@@ -10,6 +10,7 @@ import xxhash
 
 from tensorstash import _core, _randomness
 from tensorstash._errors import DataLoss, InvalidArgument
+from tensorstash._passes import Passes
 from tensorstash._view import Pick, View
 
 _DOCUMENTS_AT_ONCE = 64
@@ -21,8 +22,12 @@ def _digest(numbers: np.ndarray[Any, Any]) -> str:
 
 class Derived(View):
     def __init__(self, *sources: View) -> None:
+        """A subclass calls this once it has its length."""
         self._sources = sources
         self._open_layout = any(source._open_layout for source in sources)
+        self._holds_mix |= any(source._holds_mix for source in sources)
+        self._rotates |= any(source._rotates for source in sources)
+        self._passes = Passes(self._holds_mix, len(self) if self._rotates else 0)
 
     def _settings(self) -> tuple[object, ...]:
         """With the sources, what decides the elements and their order."""
@@ -32,7 +37,17 @@ class Derived(View):
         raise NotImplementedError
 
     def __getitems__(self, indices: Iterable[SupportsIndex]) -> list[Any]:
-        return self._elements(indices, self._epoch)
+        """Only torch's DataLoader and its like call this, so a pass over it is an epoch."""
+        positions, chosen = self._positions(indices), self._chosen_epoch()
+        return self._elements(positions, self._passes.count(positions) if chosen is None else chosen)
+
+    def set_epoch(self, epoch: int) -> None:
+        self._passes.choose(_core.count(epoch, "the epoch"))
+
+    def _chosen_epoch(self) -> int | None:
+        """`mixed.set_epoch` reaches `mixed.map(fn)` too."""
+        own = self._passes.chosen
+        return self._sources[0]._chosen_epoch() if own is None and len(self._sources) == 1 else own
 
     def _elements(self, indices: Iterable[SupportsIndex], epoch: int) -> list[Any]:
         positions = self._positions(indices)
@@ -78,10 +93,10 @@ class Derived(View):
 
 class Selected(Derived):
     def __init__(self, source: View, indices: range | np.ndarray[Any, Any]) -> None:
-        super().__init__(source)
         if isinstance(indices, range) and len(indices) <= 1:
             indices = np.array(indices[:1], np.int64) if indices else range(0)
         self._indices = indices
+        super().__init__(source)
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -138,12 +153,13 @@ class Packed(Derived):
     def __init__(
         self, source: View, field: str, length: int, separator: float | None, boundaries: str, positions: str
     ) -> None:
-        super().__init__(source)
         if _core.count(length, "length") == 0:
             raise InvalidArgument("the length of a packed row must be at least 1")
         separator = getattr(separator, "item", lambda: separator)()
         self._options = field, operator.index(length), separator, boundaries, positions
+        self._sources = (source,)
         self._prepare(self._measure(field))
+        super().__init__(source)
 
     def _prepare(self, documents: _core.Documents) -> None:
         self._packing = _core.Packing(documents, *self._options)
@@ -155,7 +171,7 @@ class Packed(Derived):
             try:
                 return native.documents(field)
             except DataLoss:
-                if not self._open_layout:
+                if not source._open_layout:
                     raise
         documents = _core.Documents()
         everything = range(len(source))
@@ -191,10 +207,14 @@ class Packed(Derived):
 
 
 class Mixed(Derived):
+    _holds_mix = True
+
     def __init__(self, sources: Sequence[View], weights: list[float], length: int | None, seed: int) -> None:
-        super().__init__(*sources)
-        self._options = [len(source) for source in sources], weights, length, seed
+        lengths = [len(source) for source in sources]
+        self._options = lengths, weights, length, seed
         self._mixture = _core.Mixture(*self._options)
+        self._rotates = any(count and count % size for count, size in zip(self._mixture.counts(), lengths, strict=True))
+        super().__init__(*sources)
 
     def __len__(self) -> int:
         return len(self._mixture)

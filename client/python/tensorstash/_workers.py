@@ -9,11 +9,13 @@ import signal
 import sys
 import threading
 from collections.abc import Generator
+from concurrent.futures.process import BrokenProcessPool
 from multiprocessing.connection import Connection, wait
 from typing import TYPE_CHECKING, Any
 
 from tensorstash import _core
 from tensorstash._batching import BatchOptions
+from tensorstash._errors import Unavailable
 
 if TYPE_CHECKING:
     from tensorstash._view import View
@@ -73,6 +75,11 @@ def batches(
             batch = batcher.from_file(files[step % len(files)].fileno())
             submit(step + len(files))
             yield batch
+    except BrokenProcessPool as error:
+        raise Unavailable(
+            "a worker of this loader has died, perhaps for lack of memory. The next loop goes on from here, and "
+            "workers=0 runs the same code in this process"
+        ) from error
     finally:
         if os.getpid() == owner:
             if not all(future.done() for future in pending):
