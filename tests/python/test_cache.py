@@ -164,6 +164,12 @@ def test_a_cache_of_a_view_covers_its_function(stash, name, store):
         assert list(stash.cache(name, numbers.map(function), deterministic=False)) == list(map(function, range(40)))
 
 
+def test_a_cache_of_a_cache_that_was_filled_afresh_is_too(stash, name):
+    for offset in (0, 5):
+        inner = stash.cache(f"{name} inner", [offset + i for i in range(4)], version="1")
+        assert list(stash.cache(name, inner.map(str), deterministic=False)) == [str(offset + i) for i in range(4)]
+
+
 def test_a_name_is_a_cache_or_a_kept_dataset(stash, name, store):
     with pytest.raises(ts.AlreadyExists, match="kept dataset"):
         stash.cache(store([1]).name, [1, 2])
