@@ -26,6 +26,12 @@ size_t printable_prefix(std::string_view text) {
   return control ? 0 : length;
 }
 
+/// Whether it would reorder the line that it is in.
+bool sets_direction(char32_t character) {
+  return character == 0x61c || character == 0x200e || character == 0x200f ||
+         (character >= 0x202a && character <= 0x202e) || (character >= 0x2066 && character <= 0x2069);
+}
+
 bool consists_of(std::string_view text, size_t (*prefix)(std::string_view)) {
   while (!text.empty()) {
     const size_t length = prefix(text);
@@ -54,10 +60,13 @@ std::string quote(std::string_view text) {
   while (!text.empty()) {
     const size_t length = printable_prefix(text);
     if (text[0] == '"' || text[0] == '\\') quoted += '\\';
-    if (length > 0) {
-      quoted += text.substr(0, length);
-    } else {
+    std::string_view rest = text;
+    if (length == 0) {
       quoted += fmt::format("\\x{:02x}", static_cast<uint8_t>(text[0]));
+    } else if (const char32_t character = take_character(rest); sets_direction(character)) {
+      quoted += fmt::format("\\u{:04x}", uint32_t{character});
+    } else {
+      quoted += text.substr(0, length);
     }
     text.remove_prefix(length > 0 ? length : 1);
   }

@@ -41,7 +41,7 @@ struct Overview {
   uint64_t counter(std::string_view name) const;
 };
 
-/// Users' text as valid UTF-8, with control characters, and those that would reorder a line, written as escapes.
+/// Users' text as it is, or quoted if it has control characters or broken UTF-8 to escape.
 std::string legible(std::string_view text);
 
 /// In Prometheus's text format.

@@ -2,7 +2,7 @@
 
 import contextlib
 import http.client
-import re
+import json
 import shutil
 import socket
 import subprocess
@@ -22,7 +22,7 @@ AWKWARD_NAMES = [
 
 
 def legible(name):
-    return re.sub("[\u202e\u2066\u061c]", lambda found: f"\\u{ord(found[0]):04x}", name)
+    return name if name.isprintable() else json.dumps(name)
 
 
 def free_port():

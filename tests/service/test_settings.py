@@ -184,3 +184,11 @@ def test_a_reload_names_the_changes_that_need_a_restart(service):
     assert service.reload().endswith('a restart is needed for the change to "listen", "http"')
     assert "<4>a restart is needed" in service.journal()
     assert total_of(service) == 2 << 30
+
+
+def test_a_name_cannot_reorder_a_line_of_the_log(service):
+    service.start()
+    stash = service.connect()
+    write(stash, "invoice\u202egpj\u2066\u061c", [0])
+    stash.delete("invoice\u202egpj\u2066\u061c")
+    assert r'deleted "invoice\u202egpj\u2066\u061c"' in service.journal()

@@ -1,8 +1,9 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "tools/command/json.h"
 #include "tools/command/report.h"
-#include "tools/command/terminal.h"
 
 namespace tensorstash::command {
 namespace {
@@ -22,17 +23,17 @@ std::string dump_metadata(const std::string& metadata) {
   // The parser lets these two pass, though they are not JSON.
   const bool has_extras = metadata.starts_with("\xef\xbb\xbf") || metadata.find('\0') != std::string::npos;
   if (has_extras || !Json::accept(metadata)) return dump_string({metadata});
+  const auto is_ascii = [](unsigned char byte) { return byte < 0x7f; };
   std::string line;
-  for (size_t i = 0; i < metadata.size(); ++i) {
-    const auto byte = static_cast<uint8_t>(metadata[i]);
-    const bool starts_c1_control = byte == 0xc2 && static_cast<uint8_t>(metadata[i + 1]) < 0xa0;
-    if (starts_c1_control || byte == 0x7f) {
-      line += fmt::format("\\u{:04x}", starts_c1_control ? static_cast<uint8_t>(metadata[++i]) : byte);
-    } else {
-      line += byte < ' ' ? ' ' : metadata[i];  // Line ends and tabs, which lie between values.
-    }
+  for (auto at = metadata.begin(); at != metadata.end();) {
+    // Line ends and tabs lie between values, and what is not ASCII lies in strings.
+    for (; at != metadata.end() && is_ascii(*at); ++at) line += std::max(*at, ' ');
+    const auto end = std::find_if(at, metadata.end(), is_ascii);
+    const std::string escaped = dump(std::string(at, end));
+    line += escaped.substr(1, escaped.size() - 2);
+    at = end;
   }
-  return without_direction_controls(line);
+  return line;
 }
 
 Json json_of(const Grant& grant) {

@@ -65,7 +65,8 @@ Writer create_like(const Stash& stash, const std::string& name, const DatasetInf
     return stash.writer(name, {.codec = model.codec,
                                .metadata = model.metadata,
                                .checks = model.checks,
-                               .check_percent = model.check_percent});
+                               .check_percent = model.check_percent,
+                               .all_or_nothing = true});
   } catch (const Error& error) {
     if (error.code() != Code::already_exists) throw;
     // The library's message suggests writer modes, which the command does not have.
@@ -107,8 +108,6 @@ Salvaged salvage(const Stash& stash, const std::string& name, const std::string&
     ++salvaged.copied;
   }
   if (salvaged.copied == 0 && !salvaged.left_out.empty()) {
-    writer.abandon();
-    stash.remove(new_name);
     fail(Code::data_loss, "no element of {} can be read: {}", quote(name), salvaged.left_out.front().problem);
   }
   writer.close();

@@ -10,40 +10,26 @@
 namespace tensorstash::command {
 namespace {
 
-using namespace std::string_view_literals;
-
 /// The columns that `text` takes in a terminal, found from how much fmt would pad it.
 size_t width_of(std::string_view text) {
   const size_t padded_width = 2 * text.size();
   return padded_width - (fmt::formatted_size("{:{}}", text, padded_width) - text.size());
 }
 
-}  // namespace
-
-std::string without_direction_controls(std::string text) {
-  for (const char16_t point : u"\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069"sv) {
-    const auto continuation = [&](int shift) { return static_cast<char>(0x80 | (point >> shift & 0x3f)); };
-    const std::string encoded =
-        point < 0x800 ? std::string{'\xd8', continuation(0)} : std::string{'\xe2', continuation(6), continuation(0)};
-    std::string escaped;
-    size_t done = 0;
-    for (size_t at = 0; (at = text.find(encoded, done)) != std::string::npos; done = at + encoded.size()) {
-      escaped += fmt::format("{}\\u{:04x}", std::string_view(text).substr(done, at - done), unsigned{point});
-    }
-    text.replace(0, done, escaped);
-  }
-  return text;
+/// Whether `quote` has more to escape than quotation marks and backslashes.
+bool has_controls(std::string_view text) {
+  return quote(text).size() != text.size() + 2 + std::ranges::count(text, '"') + std::ranges::count(text, '\\');
 }
 
-std::string in_quotes(std::string_view text) { return without_direction_controls(quote(text)); }
+}  // namespace
 
 std::string shown(std::string_view text) {
-  const bool plain = !text.empty() && is_printable(text) && text[0] != '"' && text[0] != ' ' && text.back() != ' ';
-  return plain && without_direction_controls(std::string(text)) == text ? std::string(text) : in_quotes(text);
+  const bool plain = !text.empty() && !has_controls(text) && text[0] != '"' && text[0] != ' ' && text.back() != ' ';
+  return plain ? std::string(text) : quote(text);
 }
 
 std::string shown_message(std::string_view message) {
-  return without_direction_controls(is_printable(message) ? std::string(message) : quote(message));
+  return has_controls(message) ? quote(message) : std::string(message);
 }
 
 std::string shown_path(std::string_view path) { return path.empty() ? "(element)" : shown(path); }

@@ -7,10 +7,6 @@
 
 namespace tensorstash::command {
 
-/// Writes the characters that would reorder a line, such as a right-to-left override, as JSON's escapes.
-std::string without_direction_controls(std::string text);
-/// As `quote`, without those too.
-std::string in_quotes(std::string_view text);
 /// Users' text as it is if that is safe and unambiguous, and otherwise quoted.
 std::string shown(std::string_view text);
 /// A message, which already quotes what it cites, escaped only if it holds control characters all the same.

@@ -51,8 +51,8 @@ std::string shown_value(const Value& value, Detail detail) {
         return fmt::format("{0:.{2}g}{1:+.{2}g}j", complex.real.value, complex.imaginary.value, detail.digits);
       },
       [&](const String& string) {
-        if (string.is_text) return shown_start(string.content, detail.string_bytes, in_quotes);
-        return 'b' + shown_start(string.content, in_array.string_bytes, in_quotes);
+        if (string.is_text) return shown_start(string.content, detail.string_bytes, quote);
+        return 'b' + shown_start(string.content, in_array.string_bytes, quote);
       },
       [&](const BigInteger& integer) { return shown_start(integer.hexadecimal, detail.string_bytes, shown); },
       [](auto integer) { return fmt::format("{}", integer); },

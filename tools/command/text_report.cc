@@ -169,19 +169,19 @@ class TextReport final : public Report {
 
   void salvaged(const Salvaged& salvaged) override {
     fmt::print("copied {} of {} from {} to {}\n", salvaged.copied,
-               counted(salvaged.copied + salvaged.left_out.size(), "element"), in_quotes(salvaged.name),
-               in_quotes(salvaged.new_name));
+               counted(salvaged.copied + salvaged.left_out.size(), "element"), quote(salvaged.name),
+               quote(salvaged.new_name));
     print_bad_elements("left out", salvaged.left_out);
   }
 
   void imported(const std::string& name, const Imported& imported) override {
     fmt::print("imported {} from {} ({}) to {}\n", counted(imported.elements, "element"),
-               counted(imported.files, "file"), size_text(imported.bytes), in_quotes(name));
+               counted(imported.files, "file"), size_text(imported.bytes), quote(name));
     for (const std::filesystem::path& path : imported.skipped) fmt::print("  skipped {}\n", shown(path.native()));
   }
 
   void exported(const std::string& name, const std::string& path, uint64_t elements) override {
-    fmt::print("exported {} from {} to {}\n", counted(elements, "element"), in_quotes(name), in_quotes(path));
+    fmt::print("exported {} from {} to {}\n", counted(elements, "element"), quote(name), quote(path));
   }
 
   void swapped(uint64_t constants) override { fmt::print("swapped {}\n", counted(constants, "constant")); }
@@ -218,7 +218,7 @@ class TextReport final : public Report {
   void certificate(const std::string& pem) override { fmt::print("{}", pem); }
 
   void synced(std::string_view verb, const Synced& synced) override {
-    fmt::print("{} {}: {} in {}, of which {} had to move\n", verb, in_quotes(synced.info.name),
+    fmt::print("{} {}: {} in {}, of which {} had to move\n", verb, quote(synced.info.name),
                counted(synced.info.length, "element"), size_text(synced.info.disk_bytes),
                size_text(synced.moved_bytes));
   }
