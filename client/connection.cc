@@ -43,6 +43,13 @@ OpenSockets& open_sockets() {
   return *sockets;
 }
 
+/// Root counts as this user, since it can read the environment anyway.
+bool is_served_by_this_user(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && (peer.uid == ::geteuid() || peer.uid == 0);
+}
+
 [[noreturn]] void fail_handshake(const TlsFailure& failure, const Endpoint& endpoint) {
   const std::string address = quote(endpoint.address.text());
   switch (failure.cause) {
@@ -94,6 +101,12 @@ Connection::Connection(const Endpoint& endpoint) : address_(quote(endpoint.addre
   request.mutable_hello()->set_owner(endpoint.owner);
   call(request);
   if (endpoint.address.kind != Address::Kind::folder || endpoint.remote.empty()) return;
+  if (!is_served_by_this_user(socket_->get())) {
+    fail(Code::permission_denied,
+         "the daemon at {} is another user's, so it is given neither a remote nor your credentials; leave out remote= "
+         "and unset $TENSORSTASH_REMOTE, or connect to its socket with unix:",
+         address_);
+  }
   // The folder's daemon may have been started by another program, or before the credentials were set.
   wire::Request::UseRemote& remote = *request.mutable_use_remote();
   remote.set_url(endpoint.remote);

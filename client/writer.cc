@@ -23,6 +23,9 @@ constexpr size_t known_schema_bytes_max = 512 * limits::KiB;
 /// An abandoned writer waits this long for the daemon to store what it has sent.
 constexpr std::chrono::seconds abandon_time{5};
 
+/// A daemon that is stopping takes no request, and its successor may hold the same socket.
+constexpr int openings_max = 3;
+
 struct ProcessId {
   uint64_t bits = uint64_t{std::random_device()()} << 32 | std::random_device()();
 };
@@ -186,15 +189,23 @@ Writer::Writer(const std::shared_ptr<Channel>& channel, const std::string& name,
   if (options.part) put_part(*options.part, *open.mutable_part());
   open.set_process(process_wide<ProcessId>().bits);
 
-  // A cache that is in use waits for a daemon that is restarting, as readers do.
-  std::unique_ptr<Connection> connection =
-      channel->connect(options.version.empty() ? Channel::Duration() : Channel::restart_time);
   if (options.length && options.mode == WriteMode::replace) open.set_process_age_ms(process_age().count());
   state_->name = name;
   state_->way_on = way_on_for(options);
   state_->length = options.length;
   Fd pipe_memory;
-  const wire::Reply reply = connection->call(request, &pipe_memory);
+  std::unique_ptr<Connection> connection;
+  wire::Reply reply;
+  for (int attempt = 1; !connection; ++attempt) {
+    // A cache that is in use waits for a daemon that is restarting, as readers do.
+    connection = channel->connect(options.version.empty() ? Channel::Duration() : Channel::restart_time);
+    try {
+      reply = connection->call(request, &pipe_memory);
+    } catch (const Disconnected& error) {
+      if (error.when != Disconnected::When::before_request || attempt == openings_max) throw;
+      connection.reset();
+    }
+  }
   state_->opened = info_from(reply.versions().at(0));
   state_->big_endian = options.big_endian;
   state_->checker = Checker(state_->opened.checks, state_->opened.check_percent, options.big_endian);

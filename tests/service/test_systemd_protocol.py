@@ -3,6 +3,7 @@ import http.client
 import os
 import signal
 import socket
+import struct
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -112,6 +113,26 @@ def test_a_request_that_must_not_be_repeated_happens_once(activated):
             assert stash.list() == []
 
 
+def test_a_writer_that_a_stopping_daemon_turned_away_opens_at_the_next(activated, folder):
+    """The real moment, between a hello and its request, is too short to hit."""
+    path = folder / "link"
+    path.symlink_to("socket")
+    stash = ts.connect(f"unix:{path}")
+    path.unlink()
+    with socket.create_server(str(path), family=socket.AF_UNIX) as stopping, ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(write, stash, "data", range(3))
+        stopping.settimeout(PATIENCE_SECONDS)
+        with stopping.accept()[0] as peer:
+            path.unlink()
+            path.symlink_to("socket")
+            # A welcome, then an error with a protocol. The numbers are those of codec/protocol.proto.
+            for reply in (b"\x10\x01", b"\x0a\x02\x08\x09\x10\x01"):
+                assert peer.recv(4096)
+                peer.sendall(struct.pack("<I4s", len(reply), b"TSTC") + reply)
+            writing.result()
+    assert keys_in(stash.dataset("data")) == [0, 1, 2]
+
+
 def test_a_reload_during_the_start_waits_for_it(service):
     service.data.mkdir()
     service.spawn()
@@ -122,8 +143,15 @@ def test_a_reload_during_the_start_waits_for_it(service):
     service.expect("READY")
 
 
-def test_the_watchdog_is_fed_only_while_the_pools_are_alive(service, cleanup):
-    service.start(WATCHDOG_USEC="200000")
+def health(port):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)) as connection:
+        connection.request("GET", "/health")
+        return connection.getresponse().status
+
+
+def test_the_watchdog_and_the_health_check_pass_only_while_the_pools_are_alive(service, cleanup):
+    port = free_port()
+    service.start("--http", f"127.0.0.1:{port}", WATCHDOG_USEC="200000")
     stash = service.connect()
     write(stash, "stuck", range(3))
     service.expect("WATCHDOG")
@@ -149,9 +177,11 @@ def test_the_watchdog_is_fed_only_while_the_pools_are_alive(service, cleanup):
     deadline = time.monotonic() + PATIENCE_SECONDS
     while service.notice(1):
         assert time.monotonic() < deadline, "the watchdog is fed though no request can be served"
-    assert service.process.poll() is None
+    while health(port) != 503:
+        assert time.monotonic() < deadline and not service.notice(0.2)
     cleanup.callback(os.close, os.open(segment, os.O_RDWR))
     service.expect("WATCHDOG")
+    assert health(port) == 200
     pool.shutdown()
 
 
@@ -164,17 +194,11 @@ def test_a_daemon_that_another_service_starts_does_not_speak_for_it(service, fol
 
 def test_http_is_off_unless_asked_for_and_tells_health(service):
     port = free_port()
-
-    def health():
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE_SECONDS)) as connection:
-            connection.request("GET", "/health")
-            return connection.getresponse().status
-
     service.start()
     with pytest.raises(ConnectionRefusedError):
-        health()
+        health(port)
     service.stop()
     service.configure(f'http = "127.0.0.1:{port}"')
     service.start()
-    assert health() == 200
+    assert health(port) == 200
     service.stop()
