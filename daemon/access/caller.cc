@@ -55,7 +55,7 @@ Access Caller::access_to(const disk::Manifest& manifest) const {
 }
 
 void Caller::refuse(Owner owner, const std::string& name, Access had, Access needed) const {
-  const std::string whose = quoted_user(user_of(owner));
+  const std::string whose = quote(shown_user(user_of(owner)));
   if (had == Access::none) {
     fail(Code::permission_denied, "user {} has shared no {} with you; they can do so with `tensorstash share`", whose,
          name.empty() ? "such dataset" : "dataset " + quote(name));
@@ -64,7 +64,8 @@ void Caller::refuse(Owner owner, const std::string& name, Access had, Access nee
     fail(Code::permission_denied, "this token is read-only; `tensorstash token create --write` makes one that writes");
   }
   if (needed == Access::write) {
-    fail(Code::permission_denied, "user {} has shared {} with you only to read", whose, quote(name));
+    fail(Code::permission_denied, "user {} has shared {} with you only to read; ask them to share it with --write",
+         whose, quote(name));
   }
   fail(Code::permission_denied, "only its owner, {}, may delete, share, push or pull {}", whose, quote(name));
 }

@@ -60,8 +60,12 @@ std::string name_of_group(gid_t group) {
   return entry ? entry->gr_name : std::to_string(group);
 }
 
-std::string quoted_user(uid_t user) try { return quote(name_of_user(user)); } catch (const Error&) {
-  return quote(std::to_string(user));
+std::string shown_user(uid_t user) try { return name_of_user(user); } catch (const Error&) {
+  return std::to_string(user);
+}
+
+std::string shown_group(gid_t group) try { return name_of_group(group); } catch (const Error&) {
+  return std::to_string(group);
 }
 
 std::vector<gid_t> groups_of(uid_t user) {

@@ -17,8 +17,9 @@ gid_t group_named(const std::string& text);
 std::string name_of_user(uid_t user);
 std::string name_of_group(gid_t group);
 
-/// For a message, which gives the number if the look-up fails.
-std::string quoted_user(uid_t user);
+/// The same, for showing. These give the number if the look-up fails too.
+std::string shown_user(uid_t user);
+std::string shown_group(gid_t group);
 
 std::vector<gid_t> groups_of(uid_t user);
 

@@ -5,6 +5,7 @@
 #include "codec/fail.h"
 #include "codec/size_text.h"
 #include "daemon/backup/destination.h"
+#include "daemon/store/small_file.h"
 #include "system/address.h"
 
 namespace tensorstash::daemon {
@@ -12,7 +13,7 @@ namespace {
 
 /// The files that tell which versions were last pushed or pulled, by their paths within the store.
 std::map<Path, std::optional<std::string>> read_synced(const Path& source) {
-  const Path folder = "synced";
+  const Path folder = synced_folder_name;
   std::map<Path, std::optional<std::string>> files;
   if (!std::filesystem::exists(source / folder)) return files;
   for (const Path& path : std::filesystem::directory_iterator(source / folder)) {
@@ -24,14 +25,14 @@ std::map<Path, std::optional<std::string>> read_synced(const Path& source) {
 }  // namespace
 
 void back_up(const Path& source, const Path& destination) {
-  if (!std::filesystem::is_directory(source / versions_folder_name)) {
+  if (!holds_store(source)) {
     fail(Code::not_found, "there is no store in {}", quote(source.native()));
   }
   Destination backup(source, destination);
   // Never ahead of the versions, or a restored store could push old data over new.
   const auto synced = read_synced(source);
   Snapshot snapshot = take_snapshot(source / versions_folder_name);
-  for (const char* name : {"tokens", authority_file_name}) backup.put(name, content_of(source / name));
+  for (const char* name : {tokens_file_name, authority_file_name}) backup.put(name, content_of(source / name));
 
   std::set<std::string> kept = snapshot.unreadable;
   for (const std::string& folder : kept) spdlog::error("both manifests of the version {} are damaged", folder);

@@ -2,15 +2,16 @@
 
 #include <fcntl.h>
 #include <sys/sendfile.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <sstream>
 
+#include "codec/checksum.h"
 #include "codec/fail.h"
 #include "codec/limits.h"
 #include "daemon/store/ids.h"
+#include "daemon/store/small_file.h"
 #include "system/address.h"
 
 namespace tensorstash::daemon {
@@ -20,16 +21,7 @@ namespace fs = std::filesystem;
 
 /// Lines of text: the store's identity, then the versions that backups have put here.
 constexpr const char* record_name = "backup";
-/// It is written once, when a store is made, so its time tells stores apart.
-constexpr const char* format_name = "format";
 constexpr size_t step_bytes = 16 * limits::MiB;
-
-std::string identity_of(const Path& store) {
-  const Path path = store / format_name;
-  struct stat status {};
-  if (::stat(path.c_str(), &status) != 0) fail_errno("read " + quote(path.native()));
-  return fmt::format("a backup of the store made at {}.{:09}", status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
-}
 
 Path staged_name(const Path& path) { return Path(path) += unlisted_suffix; }
 
@@ -47,12 +39,11 @@ bool is_as_good_as_empty(const Path& folder) {
 
 }  // namespace
 
-std::optional<std::string> content_of(const Path& path) {
-  return fs::exists(path) ? std::optional(Fd::open(path, O_RDONLY).read_all()) : std::nullopt;
-}
-
 Destination::Destination(Path source, Path folder)
-    : source_(std::move(source)), folder_(std::move(folder)), identity_(identity_of(source_)) {
+    : source_(std::move(source)),
+      folder_(std::move(folder)),
+      format_(Fd::open(source_ / format_file_name, O_RDONLY).read_all()),
+      identity_(fmt::format("a backup of the store {:016x}", hash_of(bytes_of(format_)))) {
   claim_folder();
   for (const std::string& name : listed_versions(versions_folder())) {
     Manifest manifest = load_manifest(versions_folder() / name).manifest.value_or(Manifest());
@@ -64,7 +55,7 @@ Destination::Destination(Path source, Path folder)
     remember(name, std::move(manifest));
   }
   // So that a store that is restored from here can be backed up to here.
-  fs::last_write_time(folder_ / format_name, fs::last_write_time(source_ / format_name));
+  put(format_file_name, format_);
 }
 
 void Destination::claim_folder() {
@@ -119,11 +110,8 @@ void Destination::put(const Path& relative, const std::optional<std::string>& co
   const Path path = folder_ / relative;
   if (content == content_of(path)) return;
   if (fs::create_directory(path.parent_path())) disk_.sync_folder(folder_);
-  if (content) {
-    disk_.rename(disk_.stage(path, bytes_of(*content)), path);
-  } else {
-    disk_.remove(path);
-  }
+  if (content) return replace_file(disk_, path, bytes_of(*content));
+  disk_.remove(path);
   disk_.sync_folder(path.parent_path());
 }
 

@@ -9,9 +9,6 @@
 
 namespace tensorstash::daemon {
 
-/// Gives nothing if there is no such file.
-std::optional<std::string> content_of(const Path& path);
-
 /// The folder that a backup goes to. It is a sound store after each step, and no daemon can serve it meanwhile.
 class Destination {
  public:
@@ -48,7 +45,8 @@ class Destination {
   Disk disk_;
   const Path source_;
   const Path folder_;
-  /// Tells this store from others, and from one that is made later at the same path.
+  /// The source's `format` file. Its id tells that store from others, and from one made later at the same path.
+  const std::string format_;
   const std::string identity_;
   std::optional<FolderLock> lock_;
   /// The versions that backups have put here, or were about to.

@@ -7,6 +7,7 @@
 
 #include "codec/fail.h"
 #include "daemon/store/ids.h"
+#include "daemon/store/lease.h"
 #include "daemon/store/name.h"
 
 namespace tensorstash::daemon {
@@ -16,13 +17,6 @@ namespace {
 Fd open_if_there(const Path& path, int flags) try { return Fd::open(path, flags); } catch (const Error& error) {
   if (error.code() != Code::not_found) throw;
   return {};
-}
-
-/// As Version::lease does for a reader.
-void take_lease(const Fd& index) {
-  struct flock shared {};
-  shared.l_type = F_RDLCK;
-  if (::fcntl(index.get(), F_OFD_SETLK, &shared) != 0) fail_errno("lock an index");
 }
 
 /// Holds each listed version that is not yet `seen`. Returns false if one left meanwhile, since its successor may have

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "codec/error.h"
 #include "daemon/access/users.h"
 
 namespace tensorstash::daemon {
@@ -71,12 +70,7 @@ std::string ClientList::user_name(uid_t user) {
   std::unique_lock lock(mutex_);
   if (const KnownName& known = names_[user]; Clock::now() < known.until) return known.text;
   lock.unlock();
-  std::string text;
-  try {
-    text = name_of_user(user);
-  } catch (const Error&) {
-    text = std::to_string(user);
-  }
+  std::string text = shown_user(user);
   lock.lock();
   names_[user] = {text, Clock::now() + std::chrono::minutes(1)};
   return text;

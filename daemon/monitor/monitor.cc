@@ -71,7 +71,7 @@ std::unique_ptr<Monitor::Client> Monitor::join(const Caller& caller, const Peer&
 }
 
 void Monitor::report(const Caller& caller, const wire::Report& report) {
-  if (caller.revoked && *caller.revoked) return;
+  if (caller.is_revoked()) return;
   for (const wire::Report::Reads& reads : report.reads()) {
     if (std::max(reads.elements(), reads.raw_bytes()) > reported_max) continue;
     for (const auto& version : store_.registry().with_id(reads.version())) {

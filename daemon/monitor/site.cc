@@ -1,11 +1,8 @@
 #include "daemon/monitor/site.h"
 
-#include <arpa/inet.h>
-#include <netdb.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 #include <spdlog/spdlog.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -13,9 +10,11 @@
 
 #include "codec/bytes.h"
 #include "codec/fail.h"
+#include "daemon/access/host.h"
 #include "daemon/monitor/monitor.h"
 #include "daemon/monitor/overview.h"
 #include "daemon/store/tokens.h"
+#include "system/address.h"
 
 namespace tensorstash::daemon {
 namespace {
@@ -71,31 +70,14 @@ std::string token_in(std::string_view authorization) {
 }
 
 bool is_numeric(const std::string& host) {
-  in6_addr ignored{};
-  if (!host.starts_with('[') || !host.ends_with(']')) return ::inet_pton(AF_INET, host.c_str(), &ignored) == 1;
-  return ::inet_pton(AF_INET6, host.substr(1, host.size() - 2).c_str(), &ignored) == 1;
-}
-
-std::string own_name() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  ::gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
-/// As `hostname --fqdn`. It may wait for a name server.
-std::string own_full_name() {
-  const addrinfo hints{.ai_flags = AI_CANONNAME};
-  addrinfo* found = nullptr;
-  if (::getaddrinfo(own_name().c_str(), nullptr, &hints, &found) != 0) return own_name();
-  const std::unique_ptr<addrinfo, decltype(&::freeaddrinfo)> owned(found, ::freeaddrinfo);
-  return found->ai_canonname;
+  return is_ip_address(host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host);
 }
 
 }  // namespace
 
 Site::Site(Monitor& monitor, const Tokens& tokens, std::function<bool()> is_healthy, std::vector<std::string> names)
     : monitor_(monitor), tokens_(tokens), is_healthy_(std::move(is_healthy)), names_(std::move(names)) {
-  names_.insert(names_.end(), {"localhost", own_name()});
+  names_.insert(names_.end(), {"localhost", host_name()});
 }
 
 Site::Response Site::plain(unsigned status, std::string_view message) {
@@ -147,9 +129,9 @@ bool Site::is_own_host(std::string_view header) {
   };
   // No browser leaves the header out.
   if (header.empty() || is_numeric(host) || is_listed()) return true;
-  if (knows_full_name_ || !boost::istarts_with(host, own_name() + '.')) return false;
+  if (knows_full_name_ || !boost::istarts_with(host, host_name() + '.')) return false;
   knows_full_name_ = true;
-  names_.push_back(own_full_name());
+  names_.push_back(full_host_name());
   return is_listed();
 }
 

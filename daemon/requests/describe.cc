@@ -48,12 +48,7 @@ wire::Version& Describer::add(const Manifest& manifest, Detail detail, wire::Rep
 
 const std::string& Describer::name(Manifest::Grant::Kind kind, uint32_t id) {
   std::string& known = names_[{kind, id}];
-  try {
-    if (known.empty()) known = kind == Manifest::Grant::USER ? name_of_user(id) : name_of_group(id);
-  } catch (const Error&) {
-    // Data stays readable while the directory service is down.
-    known = std::to_string(id);
-  }
+  if (known.empty()) known = kind == Manifest::Grant::USER ? shown_user(id) : shown_group(id);
   return known;
 }
 

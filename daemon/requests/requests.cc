@@ -161,7 +161,7 @@ void Requests::list_tokens(wire::Reply& reply) const {
   for (const Tokens::Token& token : services_.tokens.list(caller_)) {
     wire::Reply::Token& shown = *reply.add_tokens();
     shown.set_name(token.name());
-    shown.set_user(name_of_user(user_of(Tokens::user_for(token))));
+    shown.set_user(shown_user(user_of(Tokens::user_for(token))));
     shown.set_write(token.write());
     shown.set_created(token.created());
   }

@@ -38,7 +38,7 @@ class Requests {
 
   /// If so, answer it on a thread that local work does not need.
   bool may_wait_for_remote(const wire::Request& request) const;
-  bool is_revoked() const { return caller_.revoked && *caller_.revoked; }
+  const Caller& caller() const { return caller_; }
   void report(const wire::Report& report) const { services_.monitor.report(caller_, report); }
   /// As `error_reply`, and counts a refusal.
   wire::Reply refuse(const std::exception_ptr& failure) const;

@@ -1,14 +1,14 @@
 #include "daemon/server/authority.h"
 
-#include <fcntl.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 #include <spdlog/spdlog.h>
 
 #include "codec/fail.h"
-#include "daemon/server/certificates.h"
 #include "daemon/store/ids.h"
+#include "daemon/store/small_file.h"
 #include "system/address.h"
+#include "system/tls.h"
 
 namespace tensorstash::daemon {
 namespace {
@@ -63,8 +63,7 @@ Credentials make(const std::string& subject, const Extensions& extensions, std::
   return made;
 }
 
-Credentials read_credentials(const Path& path) {
-  const std::string text = Fd::open(path, O_RDONLY).read(0, 1 << 16);
+Credentials parse_credentials(const std::string& text, const Path& path) {
   const Bio in(BIO_new_mem_buf(text.data(), static_cast<int>(text.size())));
   Credentials read;
   read.certificate.reset(PEM_read_bio_X509(in.get(), nullptr, give_no_password, nullptr));
@@ -84,8 +83,8 @@ std::string pem_of(X509* certificate) {
 
 Authority::Authority(Disk& disk, const Path& folder) {
   const Path path = folder / authority_file_name;
-  if (std::filesystem::exists(path)) {
-    own_ = read_credentials(path);
+  if (const std::optional<std::string> text = content_of(path)) {
+    own_ = parse_credentials(*text, path);
     return;
   }
   // Named apart, so that one file can hold the authorities of several daemons.
@@ -98,8 +97,7 @@ Authority::Authority(Disk& disk, const Path& folder) {
       pem() + text_from([&](BIO* out) {
         return PEM_write_bio_PrivateKey(out, own_.key.get(), nullptr, nullptr, 0, nullptr, nullptr);
       });
-  disk.rename(disk.stage(path, bytes_of(text)), path);
-  disk.sync_folder(folder);
+  replace_file(disk, path, bytes_of(text));
   spdlog::info("made a certificate authority in {}", quote(path.native()));
 }
 

@@ -21,6 +21,9 @@ struct Credentials {
   std::unique_ptr<EVP_PKEY, Releaser<EVP_PKEY_free>> key;
 };
 
+/// For OpenSSL, which would otherwise ask on the terminal.
+inline int give_no_password(char* /*out*/, int /*size*/, int /*for_writing*/, void* /*data*/) { return -1; }
+
 std::string pem_of(X509* certificate);
 
 /// A data folder's own certificate authority.

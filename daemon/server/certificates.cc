@@ -1,15 +1,15 @@
 #include "daemon/server/certificates.h"
 
 #include <ifaddrs.h>
-#include <netdb.h>
+#include <netinet/in.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <spdlog/spdlog.h>
-#include <sys/utsname.h>
 
 #include <cstring>
 
 #include "codec/fail.h"
+#include "daemon/access/host.h"
 #include "daemon/server/authority.h"
 
 namespace tensorstash::daemon {
@@ -24,16 +24,9 @@ constexpr size_t gained_addresses_max = 64;
 std::string without_interface(const std::string& address) { return address.substr(0, address.find('%')); }
 
 std::set<std::string> names_of_host() {
-  utsname system{};
-  ::uname(&system);
-  const std::string host = system.nodename;
-  std::set<std::string> names = {"localhost", "127.0.0.1", "::1", host, host.substr(0, host.find('.'))};
-
-  const addrinfo hints{.ai_flags = AI_CANONNAME};
-  if (addrinfo* found = nullptr; ::getaddrinfo(host.c_str(), nullptr, &hints, &found) == 0) {
-    if (found->ai_canonname != nullptr) names.insert(found->ai_canonname);
-    ::freeaddrinfo(found);
-  }
+  const std::string host = host_name();
+  std::set<std::string> names = {"localhost",     "127.0.0.1", "::1", host, host.substr(0, host.find('.')),
+                                 full_host_name()};
   // A sandbox may forbid this. Each address is then added when a client first uses it.
   ifaddrs* first = nullptr;
   if (::getifaddrs(&first) != 0) return names;

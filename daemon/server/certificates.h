@@ -12,9 +12,6 @@ namespace tensorstash::daemon {
 
 class Authority;
 
-/// For OpenSSL, which would otherwise ask on the terminal.
-inline int give_no_password(char* /*out*/, int /*size*/, int /*for_writing*/, void* /*data*/) { return -1; }
-
 /// Loads the certificate and the key that `settings` name, if they do. Throws BadSettings.
 TlsContext load_certificate(const TlsSettings& settings);
 

@@ -34,12 +34,14 @@ Roster::Seat::~Seat() {
 void Roster::Seat::admit(Owner user, bool is_admin) {
   const std::lock_guard lock(roster_.mutex_);
   if (roster_.member_count_ >= limits::connections) {
-    fail(Code::resource_exhausted, "the daemon is at its limit of {} connections", limits::connections);
+    fail(Code::resource_exhausted, "the daemon is at its limit of {} connections; try again later",
+         limits::connections);
   }
   size_t& held = roster_.members_[user];
   if (!is_admin && held >= few_connections && roster_.member_count_ + kept_connections >= limits::connections) {
-    fail(Code::resource_exhausted, "this user has {} of the daemon's {} connections, and the rest are kept for others",
-         held, limits::connections);
+    fail(Code::resource_exhausted,
+         "this user has {} of the daemon's {} connections, and the rest are kept for others; use fewer workers", held,
+         limits::connections);
   }
   leave();
   ++held;

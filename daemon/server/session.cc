@@ -80,10 +80,7 @@ Task<> Session::greet() {
   const FrameHeader header = co_await socket_.read_header(hello_bytes_max);
   const wire::Request request = co_await read_request(header);
   co_await run_on(context_.disk, [&] {
-    const Peer& peer = socket_.peer();
-    requests_.emplace(context_.services, peer, request, line());
-    const Caller caller =
-        peer.user ? Caller::local(*peer.user, {}) : context_.services.tokens.identify(request.hello().token());
+    const Caller& caller = requests_.emplace(context_.services, socket_.peer(), request, line()).caller();
     seat_.admit(caller.user, caller.is_admin);
   });
   admitted_ = true;
@@ -225,8 +222,14 @@ Task<> Session::serve_writer(const wire::Request& request) {
   if (pipe_memory) pipe_.emplace(pipe_memory);
   wire::Reply opened;
   co_await run_on(pool_for(request), [&] {
-    auto writer = requests_->open_writer(request.open_writer(), opened);
-    ingest_ = std::make_shared<Ingest>(context_, std::move(writer), request.open_writer(), waker());
+    const auto writer = requests_->open_writer(request.open_writer(), opened);
+    try {
+      ingest_ = std::make_shared<Ingest>(context_, writer, request.open_writer(), waker());
+    } catch (const std::exception&) {
+      // Or it would keep the name, and ask this session whether it has hung up long after that is gone.
+      context_.services.store.abandon(*writer);
+      throw;
+    }
   });
   co_await send(std::move(opened), std::move(pipe_memory));
 

@@ -24,7 +24,7 @@ class Session : public std::enable_shared_from_this<Session> {
   bool is_loitering(std::chrono::steady_clock::time_point since) const { return seat_.is_stranger_since(since); }
   /// Whether its token was found revoked at an earlier call too. The time between lets a busy client be told why.
   /// From one thread at a time.
-  bool has_outstayed_token() { return std::exchange(found_revoked_, admitted_ && requests_->is_revoked()); }
+  bool has_outstayed_token() { return std::exchange(found_revoked_, admitted_ && requests_->caller().is_revoked()); }
   /// Whether it holds a share of the frame budget while its peer does nothing.
   bool is_hoarding() const { return socket_.is_stalled() && share_.is_held(); }
 

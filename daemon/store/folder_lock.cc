@@ -4,20 +4,22 @@
 #include <spdlog/spdlog.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <ctime>
 
 #include "codec/fail.h"
 #include "codec/segment_format.h"
+#include "daemon/access/host.h"
+#include "daemon/access/users.h"
+#include "daemon/store/ids.h"
 #include "daemon/store/manifest_file.h"
+#include "daemon/store/small_file.h"
 #include "system/address.h"
 
 namespace tensorstash::daemon {
 namespace {
 
-constexpr const char* format_file_name = "format";
 constexpr std::time_t presumed_dead_seconds = 10;
 constexpr std::string_view host_prefix = "host ";
 
@@ -61,10 +63,26 @@ void check_is_free_or_store(const Path& folder) {
   }
 }
 
-std::string host_name() {
-  utsname names{};
-  ::uname(&names);
-  return names.nodename;
+uid_t user_owning(const Path& path) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) != 0) fail_errno("read " + quote(path.native()));
+  return status.st_uid;
+}
+
+/// Root can write in another user's store, whose own daemon could then not read the versions that root had touched.
+void check_is_ours(Disk& disk, const Path& folder) {
+  const uid_t owner = user_owning(folder / versions_folder_name);
+  if (owner == ::geteuid()) return;
+  // Some file systems give their files to another user than the one who makes them.
+  const Path probe = folder / (new_version_id() += unlisted_suffix);
+  disk.open(probe);
+  const uid_t maker = user_owning(probe);
+  disk.remove(probe);
+  if (maker == owner) return;
+  fail(Code::permission_denied,
+       "the store in {} belongs to user {}, who could not read what this user wrote there; run as that user, or take "
+       "it over with chown -R",
+       quote(folder.native()), quote(shown_user(owner)));
 }
 
 }  // namespace
@@ -79,6 +97,7 @@ FolderLock::FolderLock(Disk& disk, const Path& folder) {
     sync_entry_of(disk, folder);
   }
   make_folders(disk, folder / versions_folder_name);
+  check_is_ours(disk, folder);
   if (!has_format) disk.sync_folder(folder);
 
   File lock = disk.open(folder / "lock");
@@ -100,10 +119,8 @@ FolderLock::FolderLock(Disk& disk, const Path& folder) {
   try {
     disk.write(lock, 0, bytes_of(self));
     disk.truncate(lock, self.size());
-    if (!has_format) {
-      disk.rename(disk.stage(format_path, wrap_file({}).bytes()), format_path);
-      disk.sync_folder(folder);
-    }
+    // The id tells this store from others, for its backup.
+    if (!has_format) replace_file(disk, format_path, wrap_file(bytes_of(new_version_id())).bytes());
   } catch (const Error& error) {
     // On a full disk the daemon must still start, or nothing could be read or deleted.
     if (error.code() != Code::resource_exhausted) throw;

@@ -102,9 +102,11 @@ void Store::share(const Caller& caller, const std::string& text, const Manifest:
     if (slot != named) key_lock.lock();
     try {
       change_grants(*slot, version, grant, revoke);
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      if (error.code() == Code::out_of_range) throw;
       // On a full disk, every version still changes until the daemon stops.
-      failure = std::current_exception();
+      failure = std::make_exception_ptr(
+          Error(error.code(), fmt::format("{}; a restart may undo the change, so make it again", error.what())));
     }
   }
   if (failure) std::rethrow_exception(failure);

@@ -192,7 +192,7 @@ void Space::refuse(const Demand& demand, const Shortage& shortage) {
       fmt::format("the disk has {} free, and {} is kept in reserve; delete a dataset, or free some space", used, limit);
   if (shortage.of == Shortage::Of::user) {
     reason = fmt::format("user {} has {} of a quota of {}; delete a dataset, or ask an admin for more",
-                         quoted_user(demand.user), used, limit);
+                         quote(shown_user(demand.user)), used, limit);
   } else if (shortage.of == Shortage::Of::store) {
     reason = fmt::format("the store has {} of its limit of {}; delete a dataset, or raise the limit", used, limit);
   }
@@ -204,12 +204,17 @@ void Space::refuse(const Demand& demand, const Shortage& shortage) {
        reason);
 }
 
-/// The least recently used first.
+/// Copies that have been replaced but are still open, and then the least recently used first.
 Space::Candidates Space::candidates_for(uid_t user, const Shortage& shortage) const {
+  const auto helps = [&](const Version& version) {
+    return shortage.of != Shortage::Of::user || user_holding(version) == user;
+  };
   std::multimap<Version::Time, std::shared_ptr<Version>> by_time;
+  for (const auto& version : registry_.leaving()) {
+    if (helps(*version) && version->manifest()->has_copy()) by_time.emplace(Version::Time::min(), version);
+  }
   for (const auto& version : registry_.all()) {
-    const bool helps = shortage.of != Shortage::Of::user || user_holding(*version) == user;
-    if (helps && is_evictable(*version->manifest())) by_time.emplace(version->last_active(), version);
+    if (helps(*version) && is_evictable(*version->manifest())) by_time.emplace(version->last_active(), version);
   }
   Candidates candidates;
   for (const auto& [time, version] : by_time) candidates.push_back(version);

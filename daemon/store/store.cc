@@ -11,6 +11,8 @@ namespace tensorstash::daemon {
 namespace {
 
 constexpr uint32_t samples_max = 64;
+/// Each takes memory for as long as its writer holds it.
+constexpr int claims_max = 16'384;
 /// How long followers wait for another rank, after all the writers of a fill with a length have closed.
 constexpr std::chrono::seconds late_rank_time{30};
 
@@ -144,8 +146,10 @@ void Store::claim(Writer& writer, const wire::Request::Claim& request, wire::Rep
   const auto manifest = writer.version_->manifest();
   const auto is_inside = [&](uint64_t index) { return index < manifest->expected_length(); };
   if (manifest->cache_key().empty() || !manifest->has_expected_length() || request.samples() > samples_max ||
+      request.indices_size() > claims_max ||
       !std::all_of(request.indices().begin(), request.indices().end(), is_inside)) {
-    fail(Code::invalid_argument, "a claim is for indices within a cache's length, and at most {} samples", samples_max);
+    fail(Code::invalid_argument, "a claim is for at most {} indices within a cache's length, and {} samples",
+         claims_max, samples_max);
   }
   with_fill(writer, [&](Slot& slot) {
     if (slot.fill->claim(writer.id_, request, reply) || slot.fill->is_complete()) commit(slot);

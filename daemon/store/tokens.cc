@@ -1,6 +1,5 @@
 #include "daemon/store/tokens.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <openssl/crypto.h>
 #include <openssl/rand.h>
@@ -14,6 +13,7 @@
 #include "codec/limits.h"
 #include "codec/segment_format.h"
 #include "daemon/access/users.h"
+#include "daemon/store/small_file.h"
 
 namespace tensorstash::daemon {
 namespace {
@@ -36,10 +36,10 @@ void check_may_manage(const Caller& caller) {
 
 }  // namespace
 
-Tokens::Tokens(Disk& disk, const Path& folder) : disk_(disk), path_(folder / "tokens") {
-  if (!std::filesystem::exists(path_)) return;
-  const std::string file = Fd::open(path_, O_RDONLY).read_all();
-  const std::optional<Bytes> content = unwrap_file(bytes_of(file));
+Tokens::Tokens(Disk& disk, const Path& folder) : disk_(disk), path_(folder / tokens_file_name) {
+  const std::optional<std::string> file = content_of(path_);
+  if (!file) return;
+  const std::optional<Bytes> content = unwrap_file(bytes_of(*file));
   disk::TokenList list;
   if (!content || !list.ParseFromArray(content->data(), static_cast<int>(content->size()))) {
     spdlog::error("{} is damaged, so no token works; create them again", quote(path_.native()));
@@ -58,7 +58,8 @@ Caller Tokens::identify(const std::string& secret) const {
       if (stored.size() == hash.size() && CRYPTO_memcmp(stored.data(), hash.data(), hash.size()) == 0) found = entry;
     }
   }
-  if (!found) {
+  // One whose revocation could not be saved is still among the entries.
+  if (!found || *found->revoked) {
     fail(Code::permission_denied,
          "the token is {}; give one from `tensorstash token create` as token= or in $TENSORSTASH_TOKEN",
          secret.empty() ? "missing" : "wrong or has been revoked");
@@ -115,11 +116,15 @@ void Tokens::revoke(const Caller& caller, const std::string& name) {
     return entry.token.name() == name && user_for(entry.token) == caller.subject;
   });
   if (found == entries.end()) {
-    fail(Code::not_found, "user {} has no token {}", quoted_user(user_of(caller.subject)), quote(name));
+    fail(Code::not_found, "user {} has no token {}", quote(shown_user(user_of(caller.subject))), quote(name));
   }
   // At once, even if the disk then fails.
   *found->revoked = true;
-  save(std::move(entries));
+  try {
+    save(std::move(entries));
+  } catch (const Error& error) {
+    fail(error.code(), "{}; the token is refused only until the daemon restarts, so revoke it again", error.what());
+  }
   spdlog::info("revoked token {} of user {}", quote(name), user_of(caller.subject));
 }
 
@@ -128,8 +133,7 @@ void Tokens::save(std::vector<Entry> entries) {
   // A revocation that could not be saved then is saved now.
   std::erase_if(entries, [](const Entry& entry) { return entry.revoked->load(); });
   for (const Entry& entry : entries) *list.add_tokens() = entry.token;
-  disk_.rename(disk_.stage(path_, wrap_file(bytes_of(list.SerializeAsString())).bytes()), path_);
-  disk_.sync_folder(path_.parent_path());
+  replace_file(disk_, path_, wrap_file(bytes_of(list.SerializeAsString())).bytes());
   entries_ = std::move(entries);
 }
 

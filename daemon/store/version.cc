@@ -1,7 +1,5 @@
 #include "daemon/store/version.h"
 
-#include <fcntl.h>
-#include <spdlog/spdlog.h>
 #include <sys/stat.h>
 
 #include <set>
@@ -9,6 +7,7 @@
 #include "codec/fail.h"
 #include "daemon/store/ids.h"
 #include "daemon/store/index_file.h"
+#include "daemon/store/lease.h"
 #include "daemon/store/segment_file.h"
 
 namespace tensorstash::daemon {
@@ -69,11 +68,7 @@ bool Version::is_there() {
 
 bool Version::is_leased() const {
   const std::lock_guard lock(mutex_);
-  const Fd index(::open((folder_ / index_file_name).c_str(), O_RDONLY | O_CLOEXEC));
-  struct flock probe {
-    .l_type = F_WRLCK
-  };
-  return index ? ::fcntl(index.get(), F_OFD_GETLK, &probe) != 0 || probe.l_type != F_UNLCK : errno != ENOENT;
+  return has_lease(folder_ / index_file_name);
 }
 
 void Version::create(const Version* base) {
@@ -181,74 +176,6 @@ void Version::trim() {
   }
 }
 
-File Version::prepare_index(const IndexVisitor& found) {
-  const std::lock_guard lock(index_mutex_);
-  return reset_index(found);
-}
-
-File Version::reset_index(const IndexVisitor& found) {
-  // Entries for elements that never became durable may be left over, so start from nothing.
-  index_prepared_ = false;
-  disk_.truncate(disk_.open(folder() / index_file_name), 0);
-  File index = rebuild_index(*manifest(), found);
-  index_prepared_ = true;
-  return index;
-}
-
-Fd Version::lease(bool repair) {
-  const std::lock_guard lock(index_mutex_);
-  Fd index = open_index(repair);
-  // With a read-only descriptor, no reader can take the kind of lock that would keep another's out.
-  struct flock shared {
-    .l_type = F_RDLCK
-  };
-  if (::fcntl(index.get(), F_OFD_SETLK, &shared) != 0) fail_errno("lock an index");
-  return index;
-}
-
-Fd Version::open_index(bool repair) {
-  const auto manifest = this->manifest();
-  if (!manifest->sealed() && !index_prepared_) reset_index({});
-  if (manifest->sealed() && !is_partial_copy(*manifest) && !index_is_sound(*manifest, repair)) {
-    spdlog::warn("rebuilding the damaged index of {}", quote(manifest->name()));
-    const File rebuilt = rebuild_index(*manifest, {});
-    disk_.sync(rebuilt);
-    rebuilt_checksum_ = checksum_of_file(rebuilt.fd);
-  }
-  return open_file(index_file_name);
-}
-
-bool Version::index_is_sound(const Manifest& manifest, bool check_content) const {
-  const Fd index = open_file(index_file_name);
-  if (!index || index.size() != index_length(manifest) * sizeof(uint64_t)) return false;
-  if (!check_content) return true;
-  try {
-    const uint64_t checksum = checksum_of_file(index);
-    return checksum == manifest.index_checksum() || checksum == rebuilt_checksum_;
-  } catch (const Error&) {
-    return false;
-  }
-}
-
-File Version::rebuild_index(const Manifest& manifest, const IndexVisitor& found) {
-  // In place, since readers' leases and mappings are of this very file.
-  IndexWriter index(disk_, disk_.open(folder() / index_file_name));
-  const uint64_t length = index_length(manifest);
-  for (int position = 0; position < manifest.segments_size(); ++position) {
-    const Fd file = open_file(segment_file_name(manifest.segments(position).id()));
-    if (!file) continue;
-    uint64_t previous_head = 0;
-    for_each_record(file, manifest.segments(position), [&](uint64_t element, uint64_t head) {
-      if (element < length) index.set(element, IndexEntry(static_cast<uint32_t>(position), head, previous_head));
-      if (element < length && found) found(element);
-      previous_head = head;
-    });
-  }
-  index.write_out();
-  disk_.truncate(index.file(), length * sizeof(uint64_t));
-  return disk_.open(index.file().path);
-}
-
 OpenedSegment Version::open_segment(uint32_t position) const {
   const auto manifest = this->manifest();
   if (position >= static_cast<uint32_t>(manifest->segments_size())) return {};
@@ -257,24 +184,6 @@ OpenedSegment Version::open_segment(uint32_t position) const {
       open_file(segment_file_name(segment.id())), segment.salt(), segment.records_end(), {}, segment.first_index()};
   if (opened.file) opened.definitions = read_definitions(opened.file, segment);
   return opened;
-}
-
-std::vector<bool> Version::stored(std::span<const uint64_t> indices) {
-  std::vector<bool> found;
-  const auto manifest = this->manifest();
-  if (indices.empty() || manifest->sealed()) {
-    for (const uint64_t element : indices) found.push_back(element < manifest->length());
-    return found;
-  }
-  const std::lock_guard lock(index_mutex_);
-  const Fd index = open_index(false);
-  for (const uint64_t element : indices) {
-    const IndexEntry entry = element < index_length(*manifest) ? read_index_entry(index, element) : IndexEntry(0);
-    const auto position = static_cast<int>(entry.segment());
-    found.push_back(entry.present() && position < manifest->segments_size() &&
-                    entry.head() < manifest->segments(position).records_end());
-  }
-  return found;
 }
 
 std::vector<uint64_t> Version::stored_order(uint64_t first, uint64_t count,

@@ -10,7 +10,7 @@ import socket
 
 import pytest
 import wire
-from people import ALICE, BOB, CAROL, DAEMON, ROOT, call, held, load, release, store
+from people import ALICE, BOB, CAROL, DAEMON, ROOT, Host, call, held, load, release, store
 from rig import wait_until
 
 import tensorstash as ts
@@ -324,3 +324,21 @@ def test_sharing_with_nobody_is_refused(host, alice, name, whom):
     alice(store, host.address, name, [1])
     with pytest.raises(ts.InvalidArgument, match="there is no"):
         alice(call, host.address, "share", name, **whom)
+
+
+def test_another_users_daemon_is_not_given_the_credentials_for_a_remote(host, monkeypatch):
+    """Root can reach the folder's socket, and is an admin there."""
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "root's own")
+    with pytest.raises(ts.PermissionDenied, match="another user's"):
+        ts.serve(host.data, remote=f"file://{host.data.parent}/remote")
+    assert not ts.serve(host.data).status()["remote"]
+
+
+def test_root_starts_no_daemon_in_another_users_store(alice):
+    with Host() as host:
+        alice(store, host.address, "data", [1])
+        host.stop()
+        before = sorted(host.data.rglob("*"))
+        with pytest.raises(ts.PermissionDenied, match=f'belongs to user "{DAEMON}"'):
+            ts.serve(host.data)
+        assert sorted(host.data.rglob("*")) == before

@@ -3,6 +3,7 @@ import json
 import os
 import pwd
 import re
+import resource
 import signal
 import socket
 import subprocess
@@ -108,6 +109,18 @@ def test_tokens_come_as_bearer_or_basic_and_a_wrong_one_is_refused(daemon):
     wrong = [f"Bearer {token}", "Bearer", "Basic", "Basic !", "Basic ====", "Digest x"]
     assert [daemon.get("/", Authorization=header).status for header in wrong] == [401] * len(wrong)
     assert daemon.counter("access_refusals") == len(wrong)
+
+
+def test_a_token_is_refused_even_if_its_revocation_could_not_be_saved(daemon):
+    token = daemon.token(ALICE)
+    limits = resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, (0, limits[1]))
+    with pytest.raises(subprocess.CalledProcessError) as refusal:
+        daemon.command("token", "revoke", "test", "--owner", ALICE)
+    assert "revoke it again" in refusal.value.stderr
+    assert daemon.get("/", token).status == 401
+    resource.prlimit(daemon.process.pid, resource.RLIMIT_FSIZE, limits)
+    daemon.command("token", "revoke", "test", "--owner", ALICE)
 
 
 def test_beyond_loopback_no_token_is_asked_for_or_taken(tmp_path):

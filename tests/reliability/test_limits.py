@@ -205,6 +205,17 @@ def test_claims_cost_no_memory(daemon, cleanup):
     assert memory(daemon.pid, "VmHWM") - before < 16 * MIB
 
 
+def test_a_caches_writer_holds_only_so_many_indices(daemon):
+    def claim(count):
+        return wire.request(wire.CLAIM, wire.field(1, b"".join(map(wire.varint, range(count)))))
+
+    with Peer(daemon) as peer:
+        peer.call(wire.request(wire.OPEN_WRITER, wire.field(1, b"data"), wire.field(6, 1 << 20), wire.field(7, b"key")))
+        peer.call(claim(16_384))
+        with pytest.raises(ts.InvalidArgument, match="at most 16384 indices"):
+            peer.call(claim(16_385))
+
+
 def test_garbled_conversations_harm_nobody_else(daemon, tally):
     stash, chance = daemon.connect(), random.Random(5)
     write(stash, "kept", range(20))

@@ -92,6 +92,23 @@ def test_a_restore_has_datasets_fills_owners_tokens_and_the_authority(service, s
     assert backup.contents()["sealed"] == [100, 101]
 
 
+def test_a_store_is_known_whatever_the_times_of_its_files(service, stash, backup, folder, daemons):
+    write(stash, "data", range(3))
+    backup.run()
+    service.stop()
+    shutil.rmtree(service.data)
+    subprocess.run(["cp", "-r", backup.folder, service.data], check=True)
+    assert "copying 0 B" in backup.run()
+
+    # As in an image whose files all have one time.
+    daemons.serve(folder / "other")
+    for store in (folder / "other", service.data):
+        os.utime(store / "format", (0, 0))
+    backup.run()
+    assert "something other" in run_daemon("--data", folder / "other", "--backup", backup.folder).stderr
+    assert backup.contents() == {"data": [0, 1, 2]}
+
+
 def test_a_later_run_copies_only_what_is_new(service, stash, backup):
     for name in ("unchanged", "extended", "replaced", "deleted"):
         write(stash, name, range(4), 100_000)
