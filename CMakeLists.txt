@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(tensorstash VERSION 0.0.1 LANGUAGES CXX)
+project(tensorstash VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENSORSTASH_TESTS "Build the C++ tests" OFF)
 option(TENSORSTASH_BENCHMARK "Build the benchmark of the C++ interface" OFF)

@@ -20,13 +20,9 @@ constexpr auto spin_time = 40us;
 constexpr auto interrupt_interval = 50ms;
 constexpr auto idle_time = 2000ms;
 
-thread_local bool is_worker = false;
-
 }  // namespace
 
 Crew& Crew::get() { return process_wide<Crew>(); }
-
-bool Crew::is_worker_thread() { return is_worker; }
 
 void Crew::run(const std::shared_ptr<Job>& job) {
   job->pieces_ = job->prepare();
@@ -152,7 +148,6 @@ bool Crew::await_change(Lock& lock, std::chrono::milliseconds timeout) {
 }
 
 void Crew::work() {
-  is_worker = true;
   Lock lock(mutex_);
   while (workers_ <= workers_wanted_) {
     if (const std::shared_ptr<Job> job = find_work(nullptr)) {

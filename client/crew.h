@@ -45,7 +45,6 @@ class Job {
 class Crew {
  public:
   static Crew& get();
-  static bool is_worker_thread();
 
   /// Does a job now, with help only if it has several pieces. Throws what it throws.
   static void run(const std::shared_ptr<Job>& job);

@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "client/crew.h"
+#include "system/process.h"
 
 namespace tensorstash {
 namespace {
@@ -13,7 +13,7 @@ void set_interrupt_check(bool (*should_stop)()) { interrupt_check = should_stop;
 
 void check_interrupt() {
   const auto should_stop = interrupt_check.load();
-  if (should_stop != nullptr && !Crew::is_worker_thread() && should_stop()) throw Interrupted();
+  if (should_stop != nullptr && !is_background_thread() && should_stop()) throw Interrupted();
 }
 
 }  // namespace tensorstash

@@ -30,7 +30,7 @@ void Documents::add(const Schema& schema, const uint64_t* extents, size_t positi
 size_t FieldFinder::position_in(const std::shared_ptr<const Schema>& schema, uint64_t index) {
   if (schema == latest_) return position_;
   const std::optional<size_t> position = schema->find_field(path_);
-  if (!position) fail(Code::not_found, "element {} has no field {}", index, quote(path_));
+  if (!position) fail(Code::not_found, "element {} has no field {}; info() lists the fields", index, quote(path_));
   latest_ = schema;
   return position_ = *position;
 }

@@ -14,6 +14,8 @@
 namespace tensorstash {
 namespace {
 
+thread_local bool is_background = false;
+
 std::atomic<uint64_t> generation = 1;
 [[maybe_unused]] const int counts_forks = ::pthread_atfork(nullptr, nullptr, [] { ++generation; });
 
@@ -37,6 +39,8 @@ void for_each_control_group(const std::string& controller, Visit visit) {
 
 uint64_t process_generation() { return generation.load(std::memory_order_relaxed); }
 
+bool is_background_thread() { return is_background; }
+
 bool start_background_thread(const std::function<void()>& body) {
   sigset_t blocked;
   sigset_t previous;
@@ -47,6 +51,7 @@ bool start_background_thread(const std::function<void()>& body) {
   try {
     std::thread([body] {
       ::pthread_setname_np(::pthread_self(), "tensorstash");
+      is_background = true;
       body();
     }).detach();
   } catch (const std::exception&) {

@@ -17,6 +17,7 @@ uint64_t usable_memory_bytes();
 
 /// Starts a detached thread that leaves the process's signals to the program's own threads. Returns whether it could.
 bool start_background_thread(const std::function<void()>& body);
+bool is_background_thread();
 
 /// A T for each process. A forked child makes its own on first use, and never touches or destroys the one that it
 /// inherited, whose locks may be held by threads that it does not have. Thread-safe.

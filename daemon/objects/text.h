@@ -9,18 +9,14 @@
 #include <string>
 #include <string_view>
 
+#include "codec/text.h"
+
 namespace tensorstash::daemon {
 
 inline std::string_view trim(std::string_view text) {
   constexpr std::string_view blanks = " \t\r\n";
   text.remove_prefix(std::min(text.size(), text.find_first_not_of(blanks)));
   return text.substr(0, text.find_last_not_of(blanks) + 1);
-}
-
-inline std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c + 'a' - 'A') : c;
-  return lower;
 }
 
 /// Whether `text` has only ASCII letters, digits and the characters in `others`.

@@ -10,11 +10,11 @@
 
 #include "codec/fail.h"
 #include "daemon/store/ids.h"
+#include "system/mapping.h"
 
 namespace tensorstash::daemon {
 namespace {
 
-constexpr size_t huge_page_bytes = 2 * limits::MiB;
 /// In case it was damaged on the way.
 constexpr int tries = 2;
 

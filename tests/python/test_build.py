@@ -48,8 +48,35 @@ def test_only_the_same_build_is_reused(stash, name, calls, caplog):
     assert list(stash.build(name, times(3), [1, 2], 2)) == [3, 6]
     assert "factor" in caplog.text
     assert list(stash.build(name, times(3), [2, 1], 2)) == [6, 3]
-    for inputs in ([4], [5], []):
+    for inputs in ([4], [5]):
         assert list(stash.build(name, times(1), inputs, 2, version="1")) == inputs
+
+
+def test_a_pattern_that_matches_nothing_replaces_nothing(stash, name, tmp_path):
+    stash.build(name, range, [3], 0)
+    with pytest.raises(ts.InvalidArgument, match="no inputs"):
+        stash.build(name, range, tmp_path.glob("*.txtt"), 0)
+    assert list(stash.dataset(name)) == [0, 1, 2]
+    assert list(stash.build(name, range, [], 0, mode="replace")) == []
+
+
+def test_a_loader_resumes_on_the_same_build_of_another_host(stash, name, daemons, tmp_path):
+    other = daemons.serve(tmp_path / "other")
+    loader = stash.build(name, range, [3, 9], 0)[1:].loader(4)
+    next(iter(loader))
+    state = loader.state_dict()
+    resumed = other.build(name, range, [3, 9], 0)[1:].loader(4)
+    resumed.load_state_dict(state)
+    assert np.concatenate(list(resumed)).tolist() == np.concatenate(list(loader)).tolist()
+    with pytest.raises(ts.InvalidArgument, match="other data"):
+        other.build(name, range, [9, 3], 0)[1:].loader(4).load_state_dict(state)
+
+
+def test_inputs_inside_the_stashs_folder_are_in_the_key(daemons, tmp_path):
+    stash = daemons.serve(tmp_path)
+    for text in ("a", "changed"):
+        (tmp_path / "a.txt").write_text(text)
+        assert list(stash.build("text", lambda path: [path.read_text()], [tmp_path / "a.txt"], 0)) == [text]
 
 
 def test_a_writers_dataset_is_given_up_only_to_replace(stash, store):

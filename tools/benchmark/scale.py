@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import itertools
+import operator
 import statistics
 import subprocess
 import tempfile
@@ -63,7 +64,8 @@ def _write(stash: Any, name: str, elements: Iterable[Any]) -> None:
 
 def _batch_sizes(dataset: Any, batch_size: int) -> Iterator[int]:
     loader = dataset.loader(batch_size)
-    return (batch.nbytes for _ in itertools.count() for batch in loader)
+    # As in C++, a batch is freed before the next is asked for.
+    return itertools.chain.from_iterable(map(operator.attrgetter("nbytes"), loader) for _ in itertools.count())
 
 
 def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> None:

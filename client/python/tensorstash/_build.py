@@ -44,6 +44,11 @@ def build(
         raise InvalidArgument(f'a build\'s mode must be "create" or "replace", not {mode!r}')
     workers = len(os.sched_getaffinity(0)) if workers is None else _core.count(workers, "workers")
     inputs = _as_sequence(given_inputs)
+    if len(inputs) == 0 and mode == "create" and (_keys.info_if_any(connection, name) or {}).get("length"):
+        raise InvalidArgument(
+            f"there are no inputs to build {name!r} from, which would leave it empty; check the folder or pattern that "
+            'gave them, or build with mode="replace"'
+        )
     part = _own_part(connection, given_part)
     encoded_checks = None if checks is None else _checks.encode(checks)
     key = _key_of(connection, function, inputs, version).with_part("metadata", settings[2])

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any, SupportsIndex
 
-from tensorstash import _core, _metadata, _slices
+from tensorstash import _core, _keys, _metadata, _slices
 from tensorstash._batching import path_of
 from tensorstash._connection import Connection
 from tensorstash._view import View
@@ -48,7 +48,9 @@ class Dataset(View):
         self._whole = _core.View(self._handle)
         self._element = self._handle.element
         self._length = len(self._handle)
-        self._version = str(self._handle.info()["version"])
+        info = self._handle.info()
+        self._version = str(info["version"])
+        self._recipe = info["origin"] and _keys.digest(info["origin"].hex(), self._length, info["raw_bytes"])
 
     @property
     def name(self) -> str:
@@ -91,6 +93,11 @@ class Dataset(View):
         return Verification(*self._handle.verify())
 
     def _identity(self) -> str:
+        """A run may go on from the same build made again, or on another host."""
+        return f"build {self._recipe}" if self._recipe else self._version
+
+    def __tensorstash_key__(self) -> object:
+        """What was computed from an earlier build may be stale."""
         return self._version
 
     def _sealed(self) -> "Dataset":

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +12,8 @@ import xxhash
 from tensorstash import _core, _metadata
 from tensorstash._connection import Connection
 from tensorstash._errors import NotFound
+
+_STORE_ENTRIES = {"authority.pem", "daemon.1.log", "daemon.log", "format", "lock", "socket", "synced", "tokens", "versions"}
 
 log = logging.getLogger("tensorstash")
 
@@ -47,8 +50,16 @@ def of_version(version: object) -> Key:
 def of_things(connection: Connection, *things: object) -> Key:
     from tensorstash._fingerprint import fingerprint
 
-    found = fingerprint(*things, ignore=[connection.status()["data_folder"]])
+    found = fingerprint(*things, ignore=_files_of_store(connection.status()["data_folder"]))
     return Key(found.key, found.parts)
+
+
+def _files_of_store(folder: str) -> list[str]:
+    """They change as a cache fills, so they are no part of a key. The user's own files beside them are."""
+    with contextlib.suppress(OSError):
+        if not {name.removesuffix(".unlisted") for name in os.listdir(folder)} <= _STORE_ENTRIES:
+            return [os.path.join(folder, name) for name in _STORE_ENTRIES]
+    return [folder]
 
 
 def info_if_any(connection: Connection, name: str) -> dict[str, Any] | None:

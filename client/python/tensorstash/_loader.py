@@ -54,6 +54,8 @@ class Loader:
             raise InvalidArgument(f'window= is for shuffle="blocks", not shuffle={self._shuffle}')
         self._window = None if window is None else _core.count(window, "window")
         self._blocks = _order.blocks_of(view) if self._shuffle == "blocks" else None
+        if seed is None:
+            raise TypeError("seed must be an integer, the same on every rank")
         self._seed = operator.index(seed) % 2**64
         self._rank, self._world_size = _place_in_world(rank, world_size)
         self._drop_last = last == "drop"

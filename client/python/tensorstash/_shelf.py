@@ -138,7 +138,7 @@ class Shelf:
             with contextlib.suppress(Error), _keys.turn(self.place.connection, self._id, "warn", _FOR_EVER_MS) as first:
                 if not first:
                     return
-        remedy = "; free some space" if isinstance(cause, ResourceExhausted) else ""
+        remedy = "; free some space" if isinstance(cause, ResourceExhausted) and "no room" not in str(cause) else ""
         message = f"cache {self.place.name!r} computes what it lacks without storing it: {cause}{remedy}"
         warnings.warn(message, RuntimeWarning, stacklevel=1)
 

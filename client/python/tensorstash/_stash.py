@@ -223,6 +223,8 @@ class Stash:
 
     def clean_remote(self, *, older_than: float = 24 * 3600, owner: Owner = None) -> int:
         """Deletes abandoned uploads and replaced versions that are `older_than` seconds, and returns their size."""
+        if isinstance(older_than, str):
+            raise TypeError(f"older_than is a number of seconds, not {older_than!r}")
         return self._connection.of(owner).clean_remote(int(older_than))
 
     def status(self) -> dict[str, Any]:
