@@ -152,7 +152,9 @@ def test_the_token_goes_to_no_daemon_with_a_bad_certificate(folder, names, days,
     context.load_cert_chain(*make_certificate(folder / "localhost.pem", folder / "key", names, days, authority))
     with socket.create_server(("127.0.0.1", 0)) as server, ThreadPoolExecutor(1) as pool:
         server.settimeout(PATIENCE_SECONDS)
-        accepting = pool.submit(lambda: context.wrap_socket(server.accept()[0], server_side=True))
+        accepting = pool.submit(lambda: context.wrap_socket(server.accept()[0], server_side=True).close())
+        # A client that took the certificate must fail, and not wait for ever for a welcome.
+        accepting.add_done_callback(lambda _: server.close())
         with pytest.raises(ts.PermissionDenied, match=words):
             ts.connect(f"tls://{host}:{server.getsockname()[1]}", token="secret", ca=authority[0])
         # The handshake never ended, so nothing can have followed it.
