@@ -36,7 +36,9 @@ std::unique_ptr<Connection> Channel::connect(Duration patience) const {
     std::this_thread::sleep_for(pause);
     check_interrupt();
     if (!embedded) continue;
-    if (!holds_store(folder)) fail(Code::not_found, "there is no store in {}", quote(folder.native()));
+    if (!holds_store(folder))
+      fail(Code::not_found, "there is no store in {}; check the path, or make one with serve(folder)",
+           quote(folder.native()));
     start_daemon(endpoint_.daemon_program, folder);
   }
 }

@@ -4,6 +4,7 @@
 
 #include "codec/checksum.h"
 #include "codec/fail.h"
+#include "daemon/store/small_file.h"
 
 namespace tensorstash::daemon {
 namespace {
@@ -118,13 +119,11 @@ std::shared_ptr<Copy> Remotes::copy_of(const std::shared_ptr<Version>& version) 
 }
 
 Path Remotes::synced_path(const Location& location) const {
-  return folder_ / "synced" / fmt::format("{:016x}", hash_of(bytes_of(location.url() + '/' + location.folder())));
+  return folder_ / synced_folder_name /
+         fmt::format("{:016x}", hash_of(bytes_of(location.url() + '/' + location.folder())));
 }
 
-std::string Remotes::synced(const Location& location) const {
-  const Path path = synced_path(location);
-  return std::filesystem::exists(path) ? Fd::open(path, O_RDONLY).read_all() : std::string();
-}
+std::string Remotes::synced(const Location& location) const { return content_of(synced_path(location)).value_or(""); }
 
 void Remotes::set_synced(const Location& location, const std::string& id) {
   const Path path = synced_path(location);
@@ -133,8 +132,7 @@ void Remotes::set_synced(const Location& location, const std::string& id) {
     disk_.make_folder(path.parent_path());
     disk_.sync_folder(folder_);
   }
-  disk_.rename(disk_.stage(path, bytes_of(id)), path);
-  disk_.sync_folder(path.parent_path());
+  replace_file(disk_, path, bytes_of(id));
 }
 
 }  // namespace tensorstash::daemon

@@ -1,12 +1,12 @@
 #include "daemon/remote/shared_fill.h"
 
 #include <spdlog/spdlog.h>
-#include <sys/utsname.h>
 
 #include <algorithm>
 
 #include "codec/checksum.h"
 #include "codec/fail.h"
+#include "daemon/access/host.h"
 #include "daemon/remote/upload.h"
 
 namespace tensorstash::daemon {
@@ -14,12 +14,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using Request = SharedFill::Request;
-
-uint64_t hash_of_host(const Path& folder) {
-  utsname names{};
-  ::uname(&names);
-  return hash_of(bytes_of(names.nodename + folder.native()));
-}
 
 bool has_length(const Published& published, uint64_t length) {
   return published.manifest && published.manifest->length() == length;
@@ -70,7 +64,7 @@ SharedFill::SharedFill(const Remote& remote, const Name& name, Goal goal, wire::
       name_(name),
       part_(std::move(part)),
       job_(hash_of(bytes_of(part_.job()))),
-      host_(hash_of_host(remote.remotes().folder())),
+      host_(hash_of(bytes_of(host_name() + remote.remotes().folder().native()))),
       marker_(Marker::for_upload(remote.locate(name), watch_, label)),
       before_(remote.locate(name).read(watch_)),
       parts_(remote.locate(name), std::move(goal), before_.id()) {}

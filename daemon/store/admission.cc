@@ -41,7 +41,7 @@ bool comes_late(const Attendance& attendance, const Request& request) {
 }
 
 [[noreturn]] void fail_live(const std::string& name) {
-  fail(Code::already_exists, R"({} has a live writer; close it first, or take over from it with mode="resume")",
+  fail(Code::already_exists, R"({} has a live writer; close or abandon it first, or go on from it with mode="resume")",
        quote(name));
 }
 

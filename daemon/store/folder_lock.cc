@@ -89,6 +89,11 @@ void check_is_ours(Disk& disk, const Path& folder) {
 
 FolderLock::FolderLock(Disk& disk, const Path& folder) {
   make_folders(disk, folder);
+  if (::access(folder.c_str(), R_OK | X_OK) != 0) {
+    fail(Code::permission_denied,
+         "{} is not open to this user; choose a folder of your own, or connect to its daemon's unix: address",
+         quote(folder.native()));
+  }
   const Path format_path = folder / format_file_name;
   const bool has_format = has_sound_format_file(format_path);
   if (!has_format) {

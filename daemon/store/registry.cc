@@ -127,7 +127,10 @@ std::vector<std::shared_ptr<Version>> Registry::all() const {
 }
 
 void Registry::fail_missing(const std::string& name) const {
-  if (unreadable_.empty()) fail(Code::not_found, "there is no dataset {}", quote(name));
+  if (unreadable_.empty()) {
+    fail(Code::not_found,
+         "there is no dataset {}; `tensorstash ls` shows the names, and another user's needs its owner", quote(name));
+  }
   fail(Code::not_found, "there is no dataset {}, unless it is the one whose manifests are damaged, in {}", quote(name),
        quote(unreadable_.front()));
 }

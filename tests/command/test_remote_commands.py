@@ -5,7 +5,8 @@ import re
 import numpy as np
 import pytest
 
-from daemons import Daemons
+import tensorstash as ts
+from daemons import Daemons, stop
 
 
 @pytest.fixture
@@ -65,3 +66,15 @@ def test_a_terminal_gets_a_bar(hosts):
         a.run("-a", a.folder, "push", "d", stderr=errors)
         os.write(terminal, b"end")
         assert re.search(rb"\] d: \d+%", screen.read(4096))
+
+
+def test_a_pull_makes_its_store(hosts, tmp_path):
+    (a, stash_a), _ = hosts
+    write(stash_a, 0)
+    a.text("push", "d")
+    a.run("--address", tmp_path / "new", "pull", "d")
+    stash = ts.connect(f"folder:{tmp_path / 'new'}")
+    try:
+        assert stash.list() == ["d"]
+    finally:
+        stop(stash.status()["pid"])

@@ -268,7 +268,7 @@ def test_an_old_and_a_new_copy_are_both_read_with_little_room(host, small_host, 
     write(host("source"), "data", 1, first=len(old))
     host("source").push("data")
     new = stash.dataset("data")
-    for dataset in (new, old):
+    for dataset in (new, old, new):
         read_epoch(dataset)
         assert du(scratch / "small") <= 16 * MiB + BLOCK
 

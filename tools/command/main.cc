@@ -31,8 +31,13 @@ std::string full_address(std::string address) {
 
 Stash connect(const Arguments& arguments) {
   const auto daemon = std::filesystem::read_symlink("/proc/self/exe").replace_filename("tensorstashd");
-  return Stash::connect(full_address(arguments.address),
-                        {.ca = arguments.ca, .owner = arguments.owner, .daemon_program = daemon});
+  const ConnectOptions options{.ca = arguments.ca, .owner = arguments.owner, .daemon_program = daemon};
+  const std::string address = full_address(arguments.address);
+  // What brings data in may start a new store.
+  constexpr std::string_view folder = "folder:";
+  const bool brings_data = arguments.action == Action::pull || arguments.action == Action::import_files;
+  return brings_data && address.starts_with(folder) ? Stash::serve(address.substr(folder.size()), options)
+                                                    : Stash::connect(address, options);
 }
 
 void get(const Stash& stash, const std::string& name, int64_t index, Report& report) {
