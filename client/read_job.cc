@@ -210,7 +210,10 @@ ReadJob::~ReadJob() {
 void ReadJob::recover(const Error& damage, std::vector<Source*>& tried) const {
   Source* const source = at_fault_;
   if (source == nullptr) throw damage;
-  const auto report = [&] { fail(Code::data_loss, "dataset {}: {}; `tensorstash verify` lists the damage, and `salvage` copies the rest", quote(source->info().name), damage.what()); };
+  const auto report = [&] {
+    fail(Code::data_loss, "dataset {}: {}; `tensorstash verify` lists the damage, and `salvage` copies the rest",
+         quote(source->info().name), damage.what());
+  };
   if (std::ranges::count(tried, source) > 0) report();
   tried.push_back(source);
   try {

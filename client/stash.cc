@@ -45,7 +45,8 @@ Stash::Stash(std::shared_ptr<Channel> channel, ReadPath read_path)
 Stash Stash::serve(const std::string& folder, const ConnectOptions& options) {
   if (folder.empty()) fail(Code::invalid_argument, "the folder's name is empty");
   for (const char* scheme : {"unix:", "tls://", "tcp://", "folder:"}) {
-    if (folder.starts_with(scheme)) fail(Code::invalid_argument, "{} is an address, not a folder; use connect()", quote(folder));
+    if (folder.starts_with(scheme))
+      fail(Code::invalid_argument, "{} is an address, not a folder; use connect()", quote(folder));
   }
   const Address address = Address::parse("folder:" + folder);
   // Only this call makes a store. A handle whose folder has vanished must not bring it back, empty.

@@ -13,7 +13,17 @@ from tensorstash import _core, _metadata
 from tensorstash._connection import Connection
 from tensorstash._errors import NotFound
 
-_STORE_ENTRIES = {"authority.pem", "daemon.1.log", "daemon.log", "format", "lock", "socket", "synced", "tokens", "versions"}
+_STORE_ENTRIES = {
+    "authority.pem",
+    "daemon.1.log",
+    "daemon.log",
+    "format",
+    "lock",
+    "socket",
+    "synced",
+    "tokens",
+    "versions",
+}
 
 log = logging.getLogger("tensorstash")
 
