@@ -126,7 +126,10 @@ class Damage : public testing::TestWithParam<Setting> {
       const bool renewed = path.stem() == "manifest" &&
                            read_file(damaged) == read_file(damaged.parent_path() / "manifest") &&
                            daemon::parse_manifest(bytes_of(read_file(damaged)));
-      EXPECT_TRUE(renewed || path == "lock" || read_file(damaged) == sample_.files.at(path)) << "nothing noticed it";
+      // The format file is made afresh, with another id.
+      const bool remade = path == "format" && unwrap_file(bytes_of(read_file(damaged)));
+      EXPECT_TRUE(renewed || remade || path == "lock" || read_file(damaged) == sample_.files.at(path))
+          << "nothing noticed it";
     }
     return lost;
   }
