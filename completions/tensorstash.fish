@@ -7,5 +7,10 @@ function __tensorstash_ask
     $before[1] --complete $before[2..-1] "$option" 2>/dev/null
 end
 
+function __tensorstash_wants_files
+    set -l answer (__tensorstash_ask)
+    test "$answer[1]" = files
+end
+
 complete --command tensorstash --no-files --arguments '(__tensorstash_ask)[2..-1]'
-complete --command tensorstash --force-files --condition 'test (__tensorstash_ask; echo)[1] = files'
+complete --command tensorstash --force-files --condition __tensorstash_wants_files
