@@ -188,6 +188,8 @@ def test_a_read_past_the_end_is_refused(daemon):
 
 
 def test_claims_cost_no_memory(daemon, cleanup):
+    # The first write starts the pools' threads and brings in their code, which is no claim's cost.
+    write(daemon.connect(), "first", range(10))
     before = memory(daemon.pid, "VmHWM")
     cap(daemon.pid)
     largest = [LIMITS["element_bytes"]] * 2
