@@ -36,7 +36,7 @@ class Remotes {
   std::string default_url() const;
   /// Reaches a remote with a client's AWS_* variables from now on, and returns its URL in the usual form. A daemon that
   /// was started with a remote keeps that, and its own credentials for it. A client with no variables changes none.
-  std::string use(const std::string& url, std::vector<std::string> variables);
+  std::string use(const std::string& given, std::vector<std::string> variables);
   std::shared_ptr<ObjectStore> objects(const std::string& url);
   Location locate(const std::string& url, const Name& name) { return {objects(url), url, name}; }
 

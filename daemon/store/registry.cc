@@ -182,7 +182,7 @@ void Registry::retire(const std::shared_ptr<Version>& version) {
   discard(version);
 }
 
-void Registry::retire_leaving(const Name& name) {
+void Registry::retire_leaving(const Name& name) const {
   for (const auto& version : leaving()) {
     if (name_of(*version->manifest()) == name) version->retire();
   }

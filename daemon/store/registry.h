@@ -52,7 +52,7 @@ class Registry {
   void retire(const std::shared_ptr<Version>& version);
   /// Retires older versions of `name` that the disk refused to retire earlier. They must go before the newest does,
   /// or a restart would bring them back.
-  void retire_leaving(const Name& name);
+  void retire_leaving(const Name& name) const;
 
   /// Deletes the retired versions that nobody reads any more. Returns how many are left.
   size_t sweep();

@@ -188,7 +188,7 @@ OpenedSegment Version::open_segment(uint32_t position) const {
 
 std::vector<uint64_t> Version::stored_order(uint64_t first, uint64_t count,
                                             const std::function<void(uint32_t)>& on_segment,
-                                            const std::function<void(std::span<const uint64_t>)>& on_indices) {
+                                            const std::function<void(std::span<const uint64_t>)>& on_indices) const {
   const auto manifest = this->manifest();
   std::vector<uint64_t> order;
   for (int position = 0; position < manifest->segments_size() && order.size() < count; ++position) {

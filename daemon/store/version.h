@@ -89,7 +89,7 @@ class Version : public std::enable_shared_from_this<Version> {
   /// The indices of `count` elements from the `first`, in the order in which they lie. `on_segment` comes before each
   /// segment's table of contents is read, and `on_indices` before their index entries are.
   std::vector<uint64_t> stored_order(uint64_t first, uint64_t count, const std::function<void(uint32_t)>& on_segment,
-                                     const std::function<void(std::span<const uint64_t>)>& on_indices);
+                                     const std::function<void(std::span<const uint64_t>)>& on_indices) const;
   /// The daemon's own mapping, which its socket readers share. It is a Hold too.
   std::shared_ptr<MappedVersion> mapped(bool repair);
   /// Describes any damage that reading the elements would not show. A damaged index is rebuilt instead.
