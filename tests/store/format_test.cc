@@ -1,5 +1,5 @@
-// tests/store/fixture was written by this file, and every later release must read it. Only while the format is
-// unreleased may it be written afresh: TENSORSTASH_WRITE_FIXTURE=1 build/bin/store_test --gtest_filter='Format.*'
+// tests/store/fixture was written by this file, and every later release must read it. Add a new folder for a new
+// format, and never write this one afresh; TENSORSTASH_WRITE_FIXTURE=1 does it.
 #include <gmock/gmock.h>
 
 #include <set>
