@@ -95,7 +95,7 @@ void Destination::save_record() {
 Path Destination::versions_folder() const { return folder_ / versions_folder_name; }
 
 Destination::SegmentKey Destination::key_of(const Manifest& manifest, const Manifest::Segment& segment) {
-  return {owner_of(manifest), segment.id(), is_closed(segment) ? segment.size() : segment.records_end()};
+  return {owner_of(manifest), segment.id(), size_on_disk(segment)};
 }
 
 void Destination::remember(const std::string& folder_name, Manifest manifest) {

@@ -6,13 +6,17 @@
 namespace tensorstash::daemon {
 
 wire::Version& Describer::add(const Version& version, Detail detail, wire::Reply& reply) {
-  wire::Version& out = add(*version.manifest(), detail, reply);
+  wire::Version& out = add(*version.manifest(), version.disk_bytes(), detail, reply);
   out.set_id(version.id());
   out.set_local_bytes(version.occupied_bytes());
   return out;
 }
 
 wire::Version& Describer::add(const Manifest& manifest, Detail detail, wire::Reply& reply) {
+  return add(manifest, disk_bytes_of(manifest), detail, reply);
+}
+
+wire::Version& Describer::add(const Manifest& manifest, uint64_t disk_bytes, Detail detail, wire::Reply& reply) {
   wire::Version& out = *reply.add_versions();
   out.set_name(manifest.name());
   out.set_id(manifest.id());
@@ -20,7 +24,7 @@ wire::Version& Describer::add(const Manifest& manifest, Detail detail, wire::Rep
   out.set_length(manifest.length());
   if (manifest.has_expected_length()) out.set_expected_length(manifest.expected_length());
   out.set_raw_bytes(manifest.raw_bytes());
-  out.set_disk_bytes(disk_bytes_of(manifest));
+  out.set_disk_bytes(disk_bytes);
   out.set_segments(static_cast<uint64_t>(manifest.segments_size()));
   out.set_codec(manifest.codec());
   out.set_modified(manifest.modified());

@@ -19,6 +19,7 @@ class Describer {
   wire::Version& add(const Manifest& manifest, Detail detail, wire::Reply& reply);
 
  private:
+  wire::Version& add(const Manifest& manifest, uint64_t disk_bytes, Detail detail, wire::Reply& reply);
   const std::string& name(Manifest::Grant::Kind kind, uint32_t id);
 
   const Caller& caller_;

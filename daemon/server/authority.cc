@@ -5,9 +5,9 @@
 #include <spdlog/spdlog.h>
 
 #include "codec/fail.h"
-#include "daemon/store/ids.h"
 #include "daemon/store/small_file.h"
 #include "system/address.h"
+#include "system/random.h"
 #include "system/tls.h"
 
 namespace tensorstash::daemon {

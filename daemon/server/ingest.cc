@@ -3,7 +3,7 @@
 #include "codec/fail.h"
 #include "codec/frame_runs.h"
 #include "codec/limits.h"
-#include "daemon/store/ids.h"
+#include "system/random.h"
 
 namespace tensorstash::daemon {
 

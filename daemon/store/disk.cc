@@ -17,14 +17,10 @@ void check(int result, std::string_view action, const Path& path) {
 
 File Disk::open(const Path& path) { return {path, Fd::open(path, O_RDWR | O_CREAT)}; }
 
-void Disk::write(const File& file, uint64_t offset, Bytes bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::pwrite(file.fd.get(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
-    if (written < 0 && errno == EINTR) continue;
-    check(written < 0 ? -1 : 0, "write", file.path);
-    offset += static_cast<size_t>(written);
-    bytes = bytes.subspan(static_cast<size_t>(written));
-  }
+void Disk::write(const File& file, uint64_t offset, Bytes bytes) try {
+  file.fd.write_at(offset, bytes);
+} catch (const Error& error) {
+  fail(error.code(), "{}: {}", quote(file.path.native()), error.what());
 }
 
 void Disk::truncate(const File& file, uint64_t size) {

@@ -4,7 +4,7 @@
 #include <ctime>
 
 #include "codec/fail.h"
-#include "daemon/store/ids.h"
+#include "system/random.h"
 
 namespace tensorstash::daemon {
 

@@ -2,15 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <random>
 #include <string>
 
-namespace tensorstash::daemon {
+#include "system/random.h"
 
-inline uint64_t random_bits() {
-  thread_local std::random_device device;
-  return uint64_t{device()} << 32 | device();
-}
+namespace tensorstash::daemon {
 
 constexpr size_t version_id_length = 32;
 inline std::string new_version_id() { return fmt::format("{:016x}{:016x}", random_bits(), random_bits()); }

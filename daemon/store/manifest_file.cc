@@ -40,7 +40,7 @@ LoadedManifest load_manifest(const Path& folder) {
 
 uint64_t disk_bytes_of(const Manifest& manifest) {
   uint64_t bytes = copy_names.size() * manifest.ByteSizeLong() + index_length(manifest) * sizeof(uint64_t);
-  for (const Manifest::Segment& segment : manifest.segments()) bytes += std::max(segment.size(), segment.records_end());
+  for (const Manifest::Segment& segment : manifest.segments()) bytes += size_on_disk(segment);
   return bytes;
 }
 

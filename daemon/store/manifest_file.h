@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "codec/manifest.pb.h"
@@ -42,5 +43,9 @@ inline uint32_t check_percent_of(const Manifest& manifest) {
 }
 
 inline bool is_closed(const Manifest::Segment& segment) { return segment.size() != 0; }
+/// How long the segment's file is, without any tail that is not yet durable.
+inline uint64_t size_on_disk(const Manifest::Segment& segment) {
+  return std::max(segment.size(), segment.records_end());
+}
 
 }  // namespace tensorstash::daemon

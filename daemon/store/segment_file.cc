@@ -82,7 +82,7 @@ std::vector<std::string> check_segment(const Fd& file, const Manifest::Segment& 
       problems.push_back(fmt::format("its {} is damaged", what));
     }
   };
-  const uint64_t size = is_closed(segment) ? segment.size() : segment.records_end();
+  const uint64_t size = size_on_disk(segment);
   if (file.size() < size) return {fmt::format("it has been cut to {} of its {} bytes", file.size(), size)};
 
   Buffer header;

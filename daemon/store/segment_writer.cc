@@ -6,6 +6,7 @@
 
 #include "codec/limits.h"
 #include "daemon/store/ids.h"
+#include "system/random.h"
 
 namespace tensorstash::daemon {
 namespace {

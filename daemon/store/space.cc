@@ -29,7 +29,7 @@ uint64_t bytes_of_version(const Version& version, std::unordered_set<uint64_t>& 
   if (is_partial_copy(*manifest)) return bytes;
   bytes += 2 * padding_of(manifest->ByteSizeLong()) + padding_of(index_length(*manifest) * sizeof(uint64_t));
   for (const Manifest::Segment& segment : manifest->segments()) {
-    const uint64_t size = std::max(segment.size(), segment.records_end());
+    const uint64_t size = size_on_disk(segment);
     const bool is_shared = !manifest->has_copy() && !counted.insert(segment.id()).second;
     bytes = is_shared ? excess(bytes, size) : bytes + padding_of(size);
   }

@@ -65,7 +65,7 @@ void check_tidy(OpenStore& open, const Path& folder) {
     const auto manifest = version->manifest();
     for (const daemon::Manifest::Segment& segment : manifest->segments()) {
       const Path& path = *owned.insert(home / daemon::segment_file_name(segment.id())).first;
-      if (std::filesystem::file_size(path) != std::max(segment.size(), segment.records_end())) {
+      if (std::filesystem::file_size(path) != daemon::size_on_disk(segment)) {
         throw BrokenPromise(path.string() + " has the wrong size");
       }
     }

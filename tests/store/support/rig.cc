@@ -5,7 +5,7 @@
 
 #include <cstdlib>
 
-#include "daemon/store/ids.h"
+#include "system/random.h"
 
 namespace tensorstash::test {
 namespace {
@@ -75,8 +75,7 @@ Request request_for(const std::string& name, Request::Mode mode, std::optional<u
 Writer::Writer(Store& store, const Request& request)
     : store_(store),
       writer_(store.open_writer(daemon::Caller::daemon(), request, [hung_up = hung_up_] { return *hung_up; })),
-      catalog_(
-          std::make_shared<Catalog>(daemon::random_bits(), static_cast<Codec>(request.codec()), request.filters())) {}
+      catalog_(std::make_shared<Catalog>(random_bits(), static_cast<Codec>(request.codec()), request.filters())) {}
 
 Writer::~Writer() {
   error_of([this] { abandon(); });
