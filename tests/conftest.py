@@ -1,13 +1,56 @@
+"""What several folders share. tests/system runs without the package, so nothing here may import it."""
+
+import contextlib
+import os
 import sys
 from pathlib import Path
 
 import pytest
 
-from benchmark import seaweed
+TESTS = Path(__file__).parent
+# So that a failed assertion in a helper module shows its values, as one in a test does.
+pytest.register_assert_rewrite(*{path.stem for path in TESTS.glob("*/*.py")} - {"conftest"})
+sys.path.append(str(TESTS / "objects"))
 
-sys.path.append(str(Path(__file__).with_name("objects")))
+from faulty_proxy import FaultyProxy  # noqa: E402
 
-from faulty_proxy import FaultyProxy
+from benchmark import seaweed  # noqa: E402
+from mounts import Namespace  # noqa: E402
+
+# How the variables start that steer the product: its own, a launcher's, AWS's, systemd's and a terminal's.
+_STEERING = (
+    *("TENSORSTASH_ADDRESS", "TENSORSTASH_CA", "TENSORSTASH_REMOTE", "TENSORSTASH_TOKEN"),
+    *("GROUP_", "LOCAL_", "MASTER_", "RANK", "SLURM_", "TORCHELASTIC_", "WORLD_SIZE"),
+    "AWS_",
+    *("CREDENTIALS_DIRECTORY", "JOURNAL_STREAM", "LISTEN_", "NOTIFY_SOCKET", "WATCHDOG_"),
+    "COLUMNS",
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def clean_environment():
+    """For the whole session, so that it covers the daemons that tests share."""
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in [name for name in os.environ if name.startswith(_STEERING)]:
+            patch.delenv(variable)
+        yield
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(params=["mapped", "client", "daemon"])
+def decode(request):
+    return request.param
+
+
+@pytest.fixture
+def namespace():
+    with Namespace() as made:
+        yield made
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,6 @@ import importlib
 import json
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 import traceback
@@ -16,7 +15,8 @@ import pytest
 from rig import FORK, Daemon
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, PROGRAM
+from daemons import PROGRAM, reserve_port
+from waiting import PATIENCE_SECONDS
 
 ROOT, DAEMON, ALICE, BOB, CAROL = 0, 61_000, 61_001, 61_002, 61_003
 TEAM = 62_000
@@ -112,8 +112,7 @@ class Host(Daemon):
             os.chmod(folder, 0o755)
         shutil.copy(PROGRAM, self._programs)
         shutil.copy(shutil.which("tensorstash"), self._programs)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.tcp = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+        self.tcp = f"tcp://127.0.0.1:{reserve_port()}"
 
     def __exit__(self, *exception):
         with self._home:

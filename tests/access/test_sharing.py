@@ -11,9 +11,9 @@ import socket
 import pytest
 import wire
 from people import ALICE, BOB, CAROL, DAEMON, ROOT, Host, call, held, load, release, store
-from rig import wait_until
 
 import tensorstash as ts
+from waiting import wait_until
 
 
 @pytest.fixture

@@ -14,9 +14,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from people import ALICE, BOB, CAROL, Host, call, held, release
-from rig import FORK, KIB, MIB, Daemon, element, keys_in, wait_until, write
+from rig import FORK, KIB, MIB, Daemon, element, keys_in, write
 
 import tensorstash as ts
+from waiting import wait_until
 
 SIZE = 50_000
 """Twenty elements are a megabyte, and so is a frame."""

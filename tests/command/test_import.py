@@ -5,7 +5,6 @@ import re
 import resource
 import signal
 import subprocess
-import time
 import zlib
 
 import numpy as np
@@ -30,6 +29,7 @@ from tensorflow_files import (
 )
 
 import tensorstash as ts
+from waiting import wait_until
 
 
 def numbers(dataset):
@@ -110,13 +110,6 @@ def test_a_failed_import_leaves_the_dataset_as_it_was(stash, tmp_path, mode):
     assert [each["version"] for each in stash._connection.list(False)] == [version]
     assert stash.dataset("a").metadata == {"from": "good"}
     assert numbers(stash.import_files("a", good, mode=mode)) == [1, 2] * (2 if mode == "extend" else 1)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])

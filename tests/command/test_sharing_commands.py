@@ -2,11 +2,10 @@ import json
 import os
 import pwd
 import re
-import socket
 
 import pytest
 
-from daemons import Daemons
+from daemons import Daemons, reserve_port
 
 ME = pwd.getpwuid(os.geteuid()).pw_name
 
@@ -49,8 +48,7 @@ def test_owner_goes_before_or_after_the_command(command, store):
 
 @pytest.fixture
 def over_tcp(command):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+    address = f"tcp://127.0.0.1:{reserve_port()}"
 
     def run(token, *arguments, status=0):
         environment = os.environ | {"TENSORSTASH_TOKEN": token}
@@ -63,8 +61,7 @@ def over_tcp(command):
 
 
 def test_the_certificate_is_what_ca_takes(command, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"tls://127.0.0.1:{probe.getsockname()[1]}"
+    address = f"tls://127.0.0.1:{reserve_port()}"
     with Daemons() as daemons:
         daemons.launch(command.folder, f"unix:{command.folder}.socket", "--listen", address)
         (tmp_path / "ca.pem").write_text(command.text("certificate"))

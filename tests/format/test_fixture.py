@@ -8,7 +8,6 @@ import collections
 import dataclasses
 import os
 import shutil
-import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,7 +18,7 @@ import torch
 from PIL import Image
 
 import tensorstash as ts
-from daemons import Daemons
+from daemons import Daemons, reserve_port
 
 FIXTURE = Path(__file__).with_name("fixture")
 CHECK = ts.SparseLengthsSum(indices="ids", lengths="lengths", table_height=100)
@@ -77,6 +76,7 @@ def write_store(folder, daemons):
 
 
 def write_remote(folder, daemons, scratch):
+    (folder / "remote").mkdir()
     hosts = [daemons.serve(scratch / host, remote=f"file://{folder}/remote") for host in "ab"]
     with hosts[0].writer("pushed/é") as writer:
         for index in range(LENGTH):
@@ -151,8 +151,7 @@ def test_builds_and_caches_are_not_made_again(folder, daemons):
 
 
 def test_the_token_works(folder, daemons):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+    address = f"tcp://127.0.0.1:{reserve_port()}"
     token = (folder / "token").read_text()
     daemons.launch(folder / "store", address, token=token)
     assert is_numbered(ts.connect(address, token=token).dataset("built"))

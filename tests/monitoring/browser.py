@@ -6,7 +6,7 @@ import os
 import select
 import subprocess
 
-from daemons import PATIENCE_SECONDS
+from waiting import PATIENCE_SECONDS
 
 
 class Browser(contextlib.ExitStack):

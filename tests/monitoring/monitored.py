@@ -4,12 +4,11 @@ import contextlib
 import http.client
 import json
 import shutil
-import socket
 import subprocess
-import time
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, Daemons
+from daemons import Daemons, reserve_port
+from waiting import PATIENCE_SECONDS
 
 ALICE, BOB = 424201, 424202
 AWKWARD_NAMES = [
@@ -25,23 +24,10 @@ def legible(name):
     return name if name.isprintable() else json.dumps(name)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return result
-
-
 class Monitored(Daemons):
     def __init__(self, folder):
         super().__init__()
-        self.port, self.tcp = free_port(), f"tcp://127.0.0.1:{free_port()}"
+        self.port, self.tcp = reserve_port(), f"tcp://127.0.0.1:{reserve_port()}"
         self.socket = folder / "socket"
         self.address = f"unix:{self.socket}"
         self.folder = folder / "data"

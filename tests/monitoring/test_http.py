@@ -12,10 +12,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from monitored import ALICE, AWKWARD_NAMES, BOB, legible, wait_until
+from monitored import ALICE, AWKWARD_NAMES, BOB, legible
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, python_command
+from daemons import python_command
+from waiting import PATIENCE_SECONDS, wait_until
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,10 +8,11 @@ import time
 
 import numpy as np
 import pytest
-from monitored import ALICE, BOB, wait_until
+from monitored import ALICE, BOB
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, PROGRAM, paused, run_python, stop
+from daemons import PROGRAM, paused, run_python, stop
+from waiting import PATIENCE_SECONDS, wait_until
 
 ELEMENTS = [{"x": np.zeros(1000, np.uint8)}] * 10
 
@@ -51,18 +52,19 @@ def test_a_forked_child_reports_its_own_reads_and_nothing_is_left_behind(daemon)
     code = """
         import os, sys, time
         import tensorstash as ts
-        def held():
-            return len(os.listdir("/proc/self/task")), len(os.listdir("/proc/self/fd"))
+        def held(kind):
+            return set(os.listdir(f"/proc/self/{kind}"))
         ds = ts.connect(sys.argv[1], token=sys.argv[2]).dataset("a")
-        threads, descriptors = held()
+        threads, descriptors = held("task"), held("fd")
         ds[0]
         if os.fork() == 0:
             ds[1], ds[2]
             sys.exit()
         assert os.wait()[1] == 0
-        while held()[0] > threads:
+        # By id and not by count, since OpenBLAS ends its own threads at a fork.
+        while held("task") - threads:
             time.sleep(0.01)
-        assert held()[1] == descriptors
+        assert held("fd") == descriptors, held("fd") ^ descriptors
         """
     run_python(code, daemon.tcp, daemon.token(os.geteuid()))
     await_reads(daemon, 3)

@@ -10,19 +10,6 @@ from daemons import Daemons
 _numbers = itertools.count()
 
 
-@pytest.fixture(autouse=True)
-def clean_environment(monkeypatch):
-    for variable in (
-        "RANK",
-        "WORLD_SIZE",
-        "TENSORSTASH_ADDRESS",
-        "TENSORSTASH_TOKEN",
-        "TENSORSTASH_CA",
-        "TENSORSTASH_REMOTE",
-    ):
-        monkeypatch.delenv(variable, raising=False)
-
-
 @pytest.fixture
 def daemons():
     """Starts daemons for one test alone."""
@@ -42,11 +29,6 @@ def memory_stash():
     """For hundreds of tiny datasets, each of which would wait for a disk."""
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, Daemons() as started:
         yield started.serve(pathlib.Path(folder))
-
-
-@pytest.fixture(params=["mapped", "client", "daemon"])
-def decode(request):
-    return request.param
 
 
 @pytest.fixture

@@ -4,16 +4,30 @@ import contextlib
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
 import time
 from pathlib import Path
 
+import psutil
+
 import tensorstash as ts
+from waiting import PATIENCE_SECONDS, wait_until
 
 PROGRAM = Path(ts._core.__file__).with_name("tensorstashd")
-PATIENCE_SECONDS = 60
+_held_ports = []
+
+
+def reserve_port():
+    """A loopback port for a daemon to listen on. It stays bound, so that the system gives it to nobody else."""
+    held = socket.socket()
+    # With this, and no listen(), it does not keep out a server that asks for it by number.
+    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    held.bind(("127.0.0.1", 0))
+    _held_ports.append(held)
+    return held.getsockname()[1]
 
 
 def stop(pid, how=signal.SIGTERM):
@@ -30,6 +44,7 @@ def paused(stash):
     pid = stash.status()["pid"]
     os.kill(pid, signal.SIGSTOP)
     try:
+        wait_until(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED)
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
@@ -42,7 +57,7 @@ def python_command(code, *arguments):
 def run_python(code, *arguments):
     """The output of a script, which must succeed and print no error."""
     done = subprocess.run(python_command(code, *arguments), capture_output=True, text=True, timeout=PATIENCE_SECONDS)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.strip()
 
 

@@ -3,11 +3,13 @@
 import collections
 import multiprocessing
 import os
-import time
 
 import numpy as np
 
-from daemons import PATIENCE_SECONDS
+from waiting import (
+    PATIENCE_SECONDS,
+    wait_until,  # noqa: F401
+)
 
 FORK = multiprocessing.get_context("fork")
 
@@ -68,10 +70,3 @@ def finish(*processes, status=0):
 
 def die():
     os.kill(os.getpid(), 9)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)

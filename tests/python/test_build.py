@@ -9,7 +9,8 @@ import pytest
 
 import tensorstash as ts
 from daemons import python_command, run_python, stop
-from sources import Calls, die, finish, start, wait_until
+from sources import Calls, die, finish, start
+from waiting import wait_until
 
 
 @pytest.fixture

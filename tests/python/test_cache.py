@@ -14,7 +14,8 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import tensorstash as ts
 from daemons import run_python, stop
-from sources import FORK, Calls, Squares, die, finish, start, values, wait_until
+from sources import FORK, Calls, Squares, die, finish, start, values
+from waiting import wait_until
 
 SQUARES = [i * i for i in range(40)]
 ONCE_EACH = dict.fromkeys(range(40), 1)

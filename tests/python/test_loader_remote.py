@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, Daemons
+from daemons import Daemons
+from waiting import PATIENCE_SECONDS
 
 MIB = 1 << 20
 LENGTH = 12_000

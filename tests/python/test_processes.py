@@ -11,7 +11,8 @@ import pytest
 import torch.utils.data
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, paused, python_command, run_python
+from daemons import paused, python_command, run_python
+from waiting import PATIENCE_SECONDS
 
 WAITS = {
     "connect": "ts.connect(stash.address)",

@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import pickle
 import signal
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
@@ -13,7 +12,8 @@ from pathlib import Path
 import pytest
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, PROGRAM, run_python, stop
+from daemons import PROGRAM, reserve_port, run_python, stop
+from waiting import PATIENCE_SECONDS
 
 NOBODY = 65534
 
@@ -134,8 +134,7 @@ def test_errors_share_a_base_and_can_be_pickled(stash):
 
 
 def test_tcp_needs_a_token(public_folder, daemons, decode):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+    address = f"tcp://127.0.0.1:{reserve_port()}"
     daemons.launch(public_folder / "data", f"unix:{public_folder}/socket", "--listen", address)
     command = ["tensorstash", "--address", f"unix:{public_folder}/socket", "token", "create", "trainer", "--write"]
     token = subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -12,7 +12,7 @@ from pathlib import Path
 from rig import MIB, descriptors, is_element, memory
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS
+from waiting import PATIENCE_SECONDS
 
 
 def open_and_drop(stash, count):

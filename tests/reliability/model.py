@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from rig import element, keys_in
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS
+from waiting import PATIENCE_SECONDS
 
 _CLIENTS = 4
 _LENGTH_MAX = 40

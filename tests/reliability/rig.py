@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, PROGRAM
+from daemons import PROGRAM
+from waiting import PATIENCE_SECONDS, wait_until
 
 SOAK = os.environ.get("TENSORSTASH_SOAK") == "1"
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
@@ -50,13 +51,6 @@ def write(stash, name, keys, size=None, **options):
     with stash.writer(name, **options) as writer:
         for key in keys:
             writer.append(element(key, size))
-
-
-def wait_until(condition, failure):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline, failure
-        time.sleep(0.01)
 
 
 def memory(pid, figure):

@@ -5,10 +5,11 @@ import time
 
 import pytest
 from model import Model
-from rig import FORK, Daemon, element, is_element, keys_in, rounds, wait_until, write
+from rig import FORK, Daemon, element, is_element, keys_in, rounds, write
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, stop
+from daemons import stop
+from waiting import PATIENCE_SECONDS, wait_until
 
 READ_PATHS = ["mapped", "client", "daemon"]
 

@@ -8,7 +8,7 @@ import torch
 from rig import KIB, element, is_element, keys_in, write
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS
+from waiting import PATIENCE_SECONDS
 
 LENGTH = 60
 

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from rig import FORK, KIB, MIB, descriptors, keys_in, memory, rounds, wait_until, write
+from rig import FORK, KIB, MIB, descriptors, keys_in, memory, rounds, write
 
 import daemons
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, run_python, stop
+from daemons import run_python, stop
+from waiting import PATIENCE_SECONDS, wait_until
 
 READ_PATHS = ["mapped", "client", "daemon"]
 

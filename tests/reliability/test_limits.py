@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 import torch
 import wire
-from rig import GIB, KIB, MIB, SOAK, cap, in_child, keys_in, memory, rounds, wait_until, write
+from rig import GIB, KIB, MIB, SOAK, cap, in_child, keys_in, memory, rounds, write
 from wire import Peer, array_schema, field, first_element, frame, request, tuple_schema
 
 import tensorstash as ts
+from waiting import wait_until
 
 ROOT = Path(__file__).parents[2]
 

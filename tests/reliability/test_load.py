@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import wire
-from rig import KIB, MIB, cpu_seconds, descriptors, element, keys_in, memory, rounds, wait_until, write
+from rig import KIB, MIB, cpu_seconds, descriptors, element, keys_in, memory, rounds, write
 from wire import Peer
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS
+from waiting import PATIENCE_SECONDS, wait_until
 
 READ_PATHS = ["mapped", "client", "daemon"]
 

@@ -4,7 +4,7 @@ import socket
 import struct
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS
+from waiting import PATIENCE_SECONDS
 
 CONTROL, DATA = b"TSTC", b"TSTD"
 HELLO, STATUS, INFO, OPEN, READ, OPEN_WRITER, FLUSH, CLOSE = 1, 2, 4, 10, 12, 20, 21, 22

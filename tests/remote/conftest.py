@@ -1,7 +1,6 @@
 """A test gets a remote in a folder, unless it names `bucket` or `either_remote` among its fixtures."""
 
 import itertools
-import os
 import tempfile
 from pathlib import Path
 
@@ -11,14 +10,6 @@ from object_driver import Store
 from daemons import Daemons
 
 _numbers = itertools.count()
-_OUTSIDE = ("AWS_", "SLURM_", "TORCHELASTIC_", "MASTER_", "GROUP_", "LOCAL_", "RANK", "WORLD_SIZE")
-
-
-@pytest.fixture(autouse=True)
-def clean_environment(monkeypatch):
-    for variable in list(os.environ):
-        if variable.startswith(_OUTSIDE) or variable in ("TENSORSTASH_ADDRESS", "TENSORSTASH_REMOTE"):
-            monkeypatch.delenv(variable)
 
 
 @pytest.fixture
@@ -70,8 +61,3 @@ def objects(request, remote, scratch):
     environment = request.getfixturevalue("server").environment if remote.startswith("s3:") else {}
     with Store(remote, environment, scratch) as store:
         yield store
-
-
-@pytest.fixture(params=["mapped", "client", "daemon"])
-def decode(request):
-    return request.param

@@ -1,4 +1,3 @@
-import contextlib
 import os
 import tempfile
 from pathlib import Path
@@ -8,18 +7,6 @@ from manager import Service
 
 import tensorstash as ts
 from daemons import Daemons
-
-
-@pytest.fixture(autouse=True)
-def clean_environment(monkeypatch):
-    for variable in [name for name in os.environ if name.startswith("TENSORSTASH_")]:
-        monkeypatch.delenv(variable)
-
-
-@pytest.fixture
-def cleanup():
-    with contextlib.ExitStack() as stack:
-        yield stack
 
 
 @pytest.fixture
@@ -35,11 +22,6 @@ def service(folder):
     """Not yet started."""
     with Service(folder) as made:
         yield made
-
-
-@pytest.fixture(params=["mapped", "client", "daemon"])
-def decode(request):
-    return request.param
 
 
 @pytest.fixture

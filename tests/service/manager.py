@@ -12,7 +12,8 @@ import time
 import numpy as np
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, PROGRAM
+from daemons import PROGRAM
+from waiting import PATIENCE_SECONDS
 
 _NOISE = np.random.default_rng(0).integers(0, 256, 4 << 20, dtype=np.uint8)
 
@@ -34,20 +35,8 @@ def keys_in(dataset):
     return [each["key"] for each in found]
 
 
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
 def run_daemon(*arguments, **options):
     return subprocess.run([PROGRAM, *arguments], capture_output=True, text=True, timeout=PATIENCE_SECONDS, **options)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def make_certificate(certificate, key, names, days=1, issuer=None):

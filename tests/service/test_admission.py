@@ -8,10 +8,10 @@ import struct
 from pathlib import Path
 
 import pytest
-from manager import is_welcome, keys_in, say_hello, wait_until, write
+from manager import is_welcome, keys_in, say_hello, write
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS
+from waiting import PATIENCE_SECONDS, wait_until
 
 NOBODY = 65534
 

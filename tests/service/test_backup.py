@@ -8,10 +8,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from manager import command, element, free_port, keys_in, run_daemon, wait_until, write
+from manager import command, element, keys_in, run_daemon, write
 
 import tensorstash as ts
-from daemons import PROGRAM, Daemons
+from daemons import PROGRAM, Daemons, reserve_port
+from waiting import wait_until
 
 NOBODY = 65534
 
@@ -72,7 +73,7 @@ def test_a_restore_has_datasets_fills_owners_tokens_and_the_authority(service, s
     service.stop()
     shutil.rmtree(service.data)
     backup.copy_to(service.data)
-    address = f"tls://127.0.0.1:{free_port()}"
+    address = f"tls://127.0.0.1:{reserve_port()}"
     service.start("--listen", address)
     assert keys_in(ts.connect(address, token=token, ca=ca).dataset("sealed")) == list(range(5))
     assert stash.info("sealed") == info

@@ -4,9 +4,10 @@ import stat
 from pathlib import Path
 
 import pytest
-from manager import free_port, keys_in, make_certificate, run_daemon, write
+from manager import keys_in, make_certificate, run_daemon, write
 
 import tensorstash as ts
+from daemons import reserve_port
 
 SAMPLE = Path(__file__).parents[2] / "config" / "tensorstash.toml"
 BAD_SETTINGS = 78
@@ -180,7 +181,7 @@ def test_a_bad_reload_keeps_every_old_setting_and_says_why(service):
 
 def test_a_reload_names_the_changes_that_need_a_restart(service):
     service.start()
-    service.configure(f'listen = ["unix:new"]\nhttp = "127.0.0.1:{free_port()}"\n[space]\ntotal = "2G"')
+    service.configure(f'listen = ["unix:new"]\nhttp = "127.0.0.1:{reserve_port()}"\n[space]\ntotal = "2G"')
     assert service.reload().endswith('a restart is needed for the change to "listen", "http"')
     assert "<4>a restart is needed" in service.journal()
     assert total_of(service) == 2 << 30

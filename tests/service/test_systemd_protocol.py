@@ -9,10 +9,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from manager import element, free_port, keys_in, wait_until, write
+from manager import element, keys_in, write
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, Daemons
+from daemons import Daemons, reserve_port
+from waiting import PATIENCE_SECONDS, wait_until
 
 
 @pytest.fixture
@@ -150,7 +151,7 @@ def health(port):
 
 
 def test_the_watchdog_and_the_health_check_pass_only_while_the_pools_are_alive(service, cleanup):
-    port = free_port()
+    port = reserve_port()
     service.start("--http", f"127.0.0.1:{port}", WATCHDOG_USEC="200000")
     stash = service.connect()
     write(stash, "stuck", range(3))
@@ -193,7 +194,7 @@ def test_a_daemon_that_another_service_starts_does_not_speak_for_it(service, fol
 
 
 def test_http_is_off_unless_asked_for_and_tells_health(service):
-    port = free_port()
+    port = reserve_port()
     service.start()
     with pytest.raises(ConnectionRefusedError):
         health(port)

@@ -9,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from manager import command, free_port, keys_in, make_certificate, run_daemon, wait_until, write
+from manager import command, keys_in, make_certificate, run_daemon, write
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, python_command, run_python
+from daemons import python_command, reserve_port, run_python
+from waiting import PATIENCE_SECONDS, wait_until
 
 
 def certificate_at(port, ca, name="localhost", check_time=True):
@@ -102,7 +103,7 @@ def test_an_authority_is_made_only_when_it_is_needed(service):
     assert not (service.data / "authority.pem").exists()
     trusted = service.save_certificate().read_text()
     service.stop()
-    service.start("--listen", f"tls://127.0.0.1:{free_port()}")
+    service.start("--listen", f"tls://127.0.0.1:{reserve_port()}")
     assert service.save_certificate().read_text() == trusted
 
 
@@ -183,7 +184,7 @@ def test_a_reload_changes_the_certificate_or_keeps_the_old(tls, folder):
 
 
 def test_each_kind_of_port_names_the_other(tls):
-    plain = free_port()
+    plain = reserve_port()
     tls.stop()
     tls.start("--listen", f"tcp://127.0.0.1:{plain}")
     with pytest.raises(ts.InvalidArgument, match="tls://"):

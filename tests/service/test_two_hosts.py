@@ -9,9 +9,10 @@ import time
 from pathlib import Path
 
 import pytest
-from manager import wait_until, write
+from manager import write
 
-from daemons import PATIENCE_SECONDS, python_command
+from daemons import python_command
+from waiting import PATIENCE_SECONDS, wait_until
 
 PAGE = Path(__file__).parents[2] / "docs" / "daemon.md"
 PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"

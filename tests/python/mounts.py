@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from daemons import PATIENCE_SECONDS
+from waiting import PATIENCE_SECONDS
 
 _PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 
