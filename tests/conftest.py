@@ -15,6 +15,7 @@ sys.path.append(str(TESTS / "objects"))
 from faulty_proxy import FaultyProxy  # noqa: E402
 
 from benchmark import seaweed  # noqa: E402
+from clocks import Clock, build_library  # noqa: E402
 from mounts import Namespace  # noqa: E402
 
 # How the variables start that steer the product: its own, a launcher's, AWS's, systemd's and a terminal's.
@@ -51,6 +52,16 @@ def decode(request):
 def namespace():
     with Namespace() as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def clock_library(tmp_path_factory):
+    return build_library(tmp_path_factory.mktemp("clock"))
+
+
+@pytest.fixture
+def clock(clock_library, tmp_path_factory):
+    return Clock(clock_library, tmp_path_factory.mktemp("clock") / "setting")
 
 
 @pytest.fixture(scope="session")

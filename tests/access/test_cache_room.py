@@ -41,11 +41,12 @@ def keys_of(elements):
 
 @pytest.mark.parametrize("workers", [{}, {"num_workers": 2}, {"num_workers": 2, "persistent_workers": True}])
 def test_half_the_room_gives_half_the_hits(daemon, calls, workers):
-    from torch.utils.data import DataLoader
+    import torch
 
+    order = torch.Generator().manual_seed(0)
     for opening in range(2):
         cached = daemon.connect().cache("c", Source(calls), version="1")
-        loader = DataLoader(cached, 4, shuffle=True, collate_fn=keys_of, **workers)
+        loader = torch.utils.data.DataLoader(cached, 4, shuffle=True, generator=order, collate_fn=keys_of, **workers)
         for epoch in range(2):
             calls.clear()
             assert sorted(key for batch in loader for key in batch) == list(range(LENGTH))

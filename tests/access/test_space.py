@@ -238,8 +238,8 @@ def test_idle_time_starts_when_a_cache_is_closed(serve):
     opened = cache(stash, "open", 1)
     cache(stash, "closed", 1)
     wait_until(lambda: "closed" not in names(stash), "the idle cache stays")
-    del opened
     closed_at = time.monotonic()
+    del opened
     wait_until(lambda: "open" not in names(stash), "the cache stays after it was closed")
     assert time.monotonic() - closed_at > 1
 

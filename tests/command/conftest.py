@@ -1,13 +1,12 @@
 import json
-import os
 import shutil
-import signal
 import subprocess
-import time
 
 import pytest
 
 import tensorstash as ts
+from daemons import stop
+from waiting import PATIENCE_SECONDS
 
 
 class Command:
@@ -20,7 +19,12 @@ class Command:
 
     def run(self, *arguments, status=0, **options):
         """With exactly these arguments."""
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "timeout": 60} | options
+        options = {
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "text": True,
+            "timeout": PATIENCE_SECONDS,
+        } | options
         result = subprocess.run([self.program, *map(str, arguments)], check=False, **options)
         assert result.returncode == status, result
         return result
@@ -37,12 +41,7 @@ class Command:
         return json.loads(result.stderr)
 
     def stop_daemon(self):
-        pid = self.json("status")["pid"]
-        os.kill(pid, signal.SIGTERM)
-        deadline = time.monotonic() + 30
-        while os.path.exists(f"/proc/{pid}/exe"):
-            assert time.monotonic() < deadline
-            time.sleep(0.005)
+        stop(self.json("status")["pid"])
 
 
 @pytest.fixture

@@ -1,12 +1,10 @@
 import json
 import os
-import subprocess
-import time
-from pathlib import Path
 
 import pytest
 
 import tensorstash as ts
+from daemons import Daemons
 
 ACTIONS = ["ls", "info", "get", "rm", "verify", "salvage", "import", "export", "swap-bytes", "status"]
 ACTIONS += ["share", "token", "certificate", "push", "pull", "clean-remote"]
@@ -87,17 +85,10 @@ def test_it_starts_the_daemon_beside_it(command, store):
 
 def test_a_daemon_on_a_socket(command, tmp_path):
     socket = tmp_path / "socket"
-    program = Path(command.program).with_name("tensorstashd")
-    with subprocess.Popen([program, "--data", command.folder, "--listen", f"unix:{socket}"]) as daemon:
-        try:
-            deadline = time.monotonic() + 30
-            while not socket.exists():
-                assert time.monotonic() < deadline
-                time.sleep(0.01)
-            for address in (f"unix:{socket}", socket):
-                assert json.loads(command.run("-a", address, "status", "--json").stdout)["pid"] == daemon.pid
-        finally:
-            daemon.terminate()
+    with Daemons() as daemons:
+        daemon = daemons.launch(command.folder, f"unix:{socket}")
+        for address in (f"unix:{socket}", socket):
+            assert json.loads(command.run("-a", address, "status", "--json").stdout)["pid"] == daemon.pid
 
 
 def test_a_folder_with_no_store_is_left_alone(command):

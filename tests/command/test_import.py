@@ -1,6 +1,5 @@
 import gzip
 import os
-import pty
 import re
 import resource
 import signal
@@ -29,6 +28,7 @@ from tensorflow_files import (
 )
 
 import tensorstash as ts
+from terminals import drawn_by
 from waiting import wait_until
 
 
@@ -128,11 +128,8 @@ def test_a_bar_shows_only_on_a_terminal(command, stash, tmp_path):
     path = write(tmp_path / "a.tfrecord", numbered(1) * 1000)
     assert command.run("-a", command.folder, "import", "a", path).stderr == ""
     for arguments in (["import", "b", path], ["export", "b", tmp_path / "b.tfrecord"]):
-        screen, terminal = pty.openpty()
-        command.run("-a", command.folder, *arguments, stderr=terminal)
-        os.close(terminal)
-        with open(screen, "rb", buffering=0) as drawn:
-            assert re.search(rb"\[#+ +\] b: \d\d%", drawn.read(4096))
+        drawn = drawn_by(lambda terminal, words=arguments: command.run("-a", command.folder, *words, stderr=terminal))
+        assert re.search(rb"\[#+ +\] b: \d\d%", drawn)
 
 
 def test_examples_as_other_writers_encode_them(stash, tmp_path):

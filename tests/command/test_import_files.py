@@ -7,7 +7,6 @@ import lzma
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +14,7 @@ import pytest
 from tensorflow_files import example, field, numbered, record
 
 import tensorstash as ts
+from waiting import PATIENCE_SECONDS, wait_until
 
 
 def numbers(dataset):
@@ -103,10 +103,9 @@ def test_an_import_that_reads_nothing_can_be_interrupted(command, stash, tmp_pat
     np.save(tmp_path / "a.npy", np.empty((2**39, 0)))
     with subprocess.Popen([command.program, "-a", command.folder, "import", "a", tmp_path / "a.npy"]) as process:
         try:
-            while process.poll() is None and not (stash.list(filling=True) and stash.info("a")["length"]):
-                time.sleep(0.005)
+            wait_until(lambda: process.poll() is not None or (stash.list(filling=True) and stash.info("a")["length"]))
             process.send_signal(signal.SIGINT)
-            assert process.wait(30) == -signal.SIGINT
+            assert process.wait(PATIENCE_SECONDS) == -signal.SIGINT
         finally:
             process.kill()
 

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from waiting import PATIENCE_SECONDS
+
 ROOT = Path(__file__).parents[2]
 NAMES = ["a b'c", 'b"$(touch run)`touch run`\\!', "c:d=*;&写真", "d\\", "e'", "f!"]
 
@@ -133,7 +135,7 @@ def test_a_tab_types_an_awkward_name_exactly(command, store, tmp_path, shell):
                 keyboard.write(f"{line}; printf 'do%s' ne\n".encode())
                 shown = b""
                 while b"done" not in shown:
-                    assert select.select([keyboard], [], [], 10)[0], shown
+                    assert select.select([keyboard], [], [], PATIENCE_SECONDS)[0], shown
                     shown += keyboard.read(4096)
         finally:
             process.kill()

@@ -1,13 +1,13 @@
 import pty
 import subprocess
 import termios
-import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tensorstash as ts
+from waiting import wait_until
 
 
 def payload(index):
@@ -92,10 +92,7 @@ def test_verify_skips_what_vanishes_meanwhile(command, stash, store):
         arguments = [command.program, "--address", command.folder, "verify"]
         with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=errors, text=True) as process:
             try:
-                deadline = time.monotonic() + 30
-                while "/index" not in Path(f"/proc/{process.pid}/maps").read_text():
-                    assert time.monotonic() < deadline
-                    time.sleep(0.005)
+                wait_until(lambda: "/index" in Path(f"/proc/{process.pid}/maps").read_text())
                 stash.delete("b")
             finally:
                 termios.tcflow(terminal, termios.TCOON)

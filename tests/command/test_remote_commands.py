@@ -1,5 +1,3 @@
-import os
-import pty
 import re
 
 import numpy as np
@@ -7,6 +5,7 @@ import pytest
 
 import tensorstash as ts
 from daemons import Daemons, stop
+from terminals import drawn_by
 
 
 @pytest.fixture
@@ -61,11 +60,7 @@ def test_force_and_cleaning(hosts, tmp_path):
 def test_a_terminal_gets_a_bar(hosts):
     (a, stash_a), _ = hosts
     write(stash_a, 0)
-    controller, terminal = pty.openpty()
-    with open(controller, "rb", 0) as screen, open(terminal, "w") as errors:
-        a.run("-a", a.folder, "push", "d", stderr=errors)
-        os.write(terminal, b"end")
-        assert re.search(rb"\] d: \d+%", screen.read(4096))
+    assert re.search(rb"\] d: \d+%", drawn_by(lambda terminal: a.run("-a", a.folder, "push", "d", stderr=terminal)))
 
 
 def test_a_pull_makes_its_store(hosts, tmp_path):

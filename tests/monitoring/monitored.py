@@ -25,8 +25,9 @@ def legible(name):
 
 
 class Monitored(Daemons):
-    def __init__(self, folder):
+    def __init__(self, folder, **variables):
         super().__init__()
+        self.variables = variables
         self.port, self.tcp = reserve_port(), f"tcp://127.0.0.1:{reserve_port()}"
         self.socket = folder / "socket"
         self.address = f"unix:{self.socket}"
@@ -38,7 +39,7 @@ class Monitored(Daemons):
 
     def start(self):
         options = ["--listen", self.tcp, "--http", f"127.0.0.1:{self.port}", "--config", self.settings]
-        self.process = self.launch(self.folder, self.address, *options)
+        self.process = self.launch(self.folder, self.address, *options, **self.variables)
 
     def write(self, name, elements=(1,), *, owner=None, public=False):
         with self.stash.writer(name, owner=owner) as writer:

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from monitored import ALICE, AWKWARD_NAMES, BOB, legible
 
@@ -170,7 +171,9 @@ def test_routes_methods_and_headers(daemon):
         assert response.headers["X-Content-Type-Options"] == "nosniff"
 
 
-def test_bad_and_idle_clients_get_little_and_shut_nobody_out(daemon, cleanup):
+def test_bad_and_idle_clients_get_little_and_shut_nobody_out(clocked_daemon, clock, cleanup):
+    daemon = clocked_daemon
+
     def connect(sent=b""):
         peer = cleanup.enter_context(socket.create_connection(("127.0.0.1", daemon.port), PATIENCE_SECONDS))
         peer.sendall(sent)
@@ -178,8 +181,9 @@ def test_bad_and_idle_clients_get_little_and_shut_nobody_out(daemon, cleanup):
 
     assert connect(b"\x16\x03\x01 no HTTP\r\n\r\n").recv(12) == b"HTTP/1.1 400"
     assert daemon.get("/", Cookie="x" * 40_000).status == 431
-    before = len(os.listdir(f"/proc/{daemon.process.pid}/fd"))
     idle = [connect() for _ in range(200)] + [connect(b"GET / HTTP/1.1\r\n")]
     assert daemon.get("/health").status == 200
-    assert len(os.listdir(f"/proc/{daemon.process.pid}/fd")) <= before + 64
+    sockets = psutil.Process(daemon.process.pid).net_connections("tcp")
+    assert 0 < len({held.fd for held in sockets if held.raddr}) <= 64
+    clock.advance(5)
     assert all(peer.recv(1) == b"" for peer in idle)

@@ -11,7 +11,7 @@ import pytest
 from monitored import ALICE, BOB
 
 import tensorstash as ts
-from daemons import PROGRAM, paused, run_python, stop
+from daemons import PROGRAM, paused, python_command, run_python, stop
 from waiting import PATIENCE_SECONDS, wait_until
 
 ELEMENTS = [{"x": np.zeros(1000, np.uint8)}] * 10
@@ -23,17 +23,24 @@ def await_reads(daemon, elements):
 
 
 @pytest.mark.parametrize("decode", ["mapped", "client", "daemon", "tcp"])
-def test_each_way_to_read_is_counted_even_if_the_process_exits_at_once(daemon, decode):
+def test_each_way_to_read_is_counted_even_if_the_process_exits_at_once(daemon, clock, decode):
     daemon.write("a", ELEMENTS, owner=ALICE, public=True)
     code = f"""
-        import sys
+        import os, sys
         import tensorstash as ts
         ds = ts.connect(sys.argv[1], decode=sys.argv[2], token=sys.argv[3]).dataset("a", owner={ALICE})
         ds.verify(), ds.batch([]), ds[0], ds.batch([1, 2]), ds[:3].batch([0]), list(ds.loader(4))
+        if os.fork() == 0:
+            ds[1], ds[2]
+        else:
+            assert os.wait()[1] == 0
         """
-    run_python(code, *([daemon.tcp, "client", daemon.token(BOB)] if decode == "tcp" else [daemon.address, decode, ""]))
-    await_reads(daemon, 14)
-    assert (daemon.counter("read_bytes"), daemon.counter("cache_hits")) == (14_000, 0)
+    way = [daemon.tcp, "client", daemon.token(BOB)] if decode == "tcp" else [daemon.address, decode, ""]
+    # So only an exit sends a report, and it waits for that however slow the daemon is.
+    with clock.stopped():
+        run_python(code, *way, **clock.environment)
+    await_reads(daemon, 16)
+    assert (daemon.counter("read_bytes"), daemon.counter("cache_hits")) == (16_000, 0)
 
 
 def test_a_cache_counts_hits_and_misses_and_verify_is_neither(daemon):
@@ -54,11 +61,14 @@ def test_a_forked_child_reports_its_own_reads_and_nothing_is_left_behind(daemon)
         import tensorstash as ts
         def held(kind):
             return set(os.listdir(f"/proc/self/{kind}"))
-        ds = ts.connect(sys.argv[1], token=sys.argv[2]).dataset("a")
+        stash = ts.connect(sys.argv[1], token=sys.argv[2])
+        ds = stash.dataset("a")
         threads, descriptors = held("task"), held("fd")
         ds[0]
         if os.fork() == 0:
             ds[1], ds[2]
+            while stash.status()["counters"]["read_elements"] < 3:
+                time.sleep(0.01)
             sys.exit()
         assert os.wait()[1] == 0
         # By id and not by count, since OpenBLAS ends its own threads at a fork.
@@ -85,27 +95,33 @@ def test_reads_go_on_while_the_daemon_is_frozen_and_are_reported_after_a_restart
     await_reads(daemon, 1)
 
 
-def test_reports_neither_keep_an_embedded_daemon_alive_nor_start_one(tmp_path, cleanup):
+def test_reports_neither_keep_an_embedded_daemon_alive_nor_start_one(tmp_path, clock, cleanup):
     folder = tmp_path / "stash"
     with ts.serve(folder) as stash:
         with stash.writer("a") as writer:
             writer.append(7)
         stop(stash.status()["pid"])
-    process = cleanup.enter_context(subprocess.Popen([PROGRAM, "--data", folder, "--idle-exit", "2"]))
-    cleanup.callback(process.kill)
-    wait_until((folder / "socket").exists)
     code = """
         import os, sys, time
         import tensorstash as ts
         with ts.serve(sys.argv[1]) as stash:
             ds = stash.dataset("a")
             ds.verify()
+        print("open", flush=True)
         while os.path.exists(sys.argv[1] + "/socket"):
             assert ds[0] == 7
             time.sleep(0.01)
         """
-    run_python(code, folder)
-    assert process.wait(PATIENCE_SECONDS) == 0
+    # Or the daemon's idle time could be up before the reader has come.
+    with clock.stopped():
+        command = [PROGRAM, "--data", folder, "--idle-exit", "2"]
+        process = cleanup.enter_context(subprocess.Popen(command, env=os.environ | clock.environment))
+        cleanup.callback(process.kill)
+        wait_until((folder / "socket").exists)
+        reader = cleanup.enter_context(subprocess.Popen(python_command(code, folder), stdout=subprocess.PIPE))
+        cleanup.callback(reader.kill)
+        assert reader.stdout.readline() == b"open\n"
+    assert (process.wait(PATIENCE_SECONDS), reader.wait(PATIENCE_SECONDS)) == (0, 0)
 
     code = """
         import os, signal, sys, time
@@ -181,17 +197,22 @@ def test_the_command_and_python_give_the_same_facts(daemon):
     assert 10_016 <= status["counters"]["written_bytes"] < 10_500
 
 
-def test_throughput_is_what_moved_in_each_step(daemon):
+def test_throughput_is_what_moved_in_each_step(clocked_daemon, clock):
+    daemon = clocked_daemon
+
+    def end_step():
+        before = daemon.stash.status()
+        clock.advance(before["step_seconds"])
+        wait_until(lambda: daemon.stash.status()["read_rates"] != before["read_rates"])
+
     daemon.write("a", ELEMENTS * 100)
-    list(daemon.stash.dataset("a").loader(100))
-    list(daemon.stash.dataset("a").loader(100))
-
-    def moved(key):
-        status = daemon.stash.status()
-        return sum(status[key]) * status["step_seconds"]
-
-    # A step ends at the first tick after it is due, so its length varies.
-    wait_until(lambda: moved("read_rates") > 10**6 and moved("write_rates") > 10**6 / 2)
-    assert moved("read_rates") < 3 * 10**6
-    assert moved("write_rates") < 1.5 * 10**6
-    assert re.search(r"read +\d+ kB/s now|read +0 B/s now", daemon.command("status"))
+    for epochs in (1, 2):
+        read = daemon.counter("read_elements")
+        for _ in range(epochs):
+            list(daemon.stash.dataset("a").loader(100))
+        await_reads(daemon, read + 1000 * epochs)
+        end_step()
+    status = daemon.stash.status()
+    assert (status["step_seconds"], status["read_rates"]) == (5, [200_000, 400_000])
+    assert status["write_rates"] == [pytest.approx(200_000, rel=0.05), 0]
+    assert re.search(r"read +400 kB/s now", daemon.command("status"))

@@ -32,6 +32,14 @@ def memory_stash():
 
 
 @pytest.fixture
+def timeless_stash(clock):
+    """Its daemon's clock stands still, so no delay changes what it syncs, or whom it takes for one run."""
+    with tempfile.TemporaryDirectory() as folder, Daemons() as daemons, clock.stopped():
+        daemons.launch(folder, f"unix:{folder}/socket", **clock.environment)
+        yield ts.connect(f"unix:{folder}/socket")
+
+
+@pytest.fixture
 def name():
     return f"dataset {next(_numbers)}"
 

@@ -54,9 +54,10 @@ def python_command(code, *arguments):
     return [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
 
 
-def run_python(code, *arguments):
+def run_python(code, *arguments, **variables):
     """The output of a script, which must succeed and print no error."""
-    done = subprocess.run(python_command(code, *arguments), capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+    command, environment = python_command(code, *arguments), os.environ | variables
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.strip()
 
@@ -70,9 +71,11 @@ class Daemons(contextlib.ExitStack):
         self.callback(lambda: stop(stash.status()["pid"]))
         return stash
 
-    def launch(self, folder, address, *arguments, token=None):
+    def launch(self, folder, address, *arguments, token=None, **variables):
         """Runs tensorstashd as a child, and returns it once it answers at `address`."""
-        process = subprocess.Popen([PROGRAM, "--data", folder, "--listen", address, *arguments])
+        process = subprocess.Popen(
+            [PROGRAM, "--data", folder, "--listen", address, *arguments], env=os.environ | variables
+        )
         self.callback(process.wait, PATIENCE_SECONDS)
         self.callback(process.terminate)
         deadline = time.monotonic() + PATIENCE_SECONDS

@@ -1,5 +1,4 @@
 import os
-import pty
 import signal
 import subprocess
 import time
@@ -10,6 +9,7 @@ import pytest
 import tensorstash as ts
 from daemons import python_command, run_python, stop
 from sources import Calls, die, finish, start
+from terminals import drawn_by
 from waiting import wait_until
 
 
@@ -184,7 +184,5 @@ def test_a_returned_element_is_not_taken_apart(stash, name, element):
 def test_the_progress_bar_is_for_terminals(stash, name):
     script = "import sys, tensorstash as ts; ts.connect(sys.argv[1]).build(sys.argv[2], lambda x: [x], range(7), 2)"
     assert run_python(script, stash.address, f"{name} quiet") == ""
-    ours, theirs = pty.openpty()
-    with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
-        subprocess.run(python_command(script, stash.address, name), stderr=terminal, check=True)
-        assert b"7/7" in screen.read(4096)
+    command = python_command(script, stash.address, name)
+    assert b"7/7" in drawn_by(lambda terminal: subprocess.run(command, stderr=terminal, check=True))

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset
 import tensorstash as ts
 from daemons import run_python, stop
 from sources import FORK, Calls, Squares, die, finish, start, values
-from waiting import wait_until
+from waiting import PATIENCE_SECONDS, wait_until
 
 SQUARES = [i * i for i in range(40)]
 ONCE_EACH = dict.fromkeys(range(40), 1)
@@ -98,7 +98,7 @@ def test_a_claim_ends_with_its_process_and_the_fill_keeps_what_it_has(stash, nam
 
     cached = unchecked(stash, name, source, length=40)
     worker = start(lambda: [cached.batch(range(20)), cached.batch(range(20, 40))])
-    assert claimed.wait(60)
+    assert claimed.wait(PATIENCE_SECONDS)
     assert values(cached.__getitems__(range(40))) == SQUARES
     finish(worker, status=-9)
     assert calls.counts() == ONCE_EACH
@@ -199,7 +199,8 @@ def test_a_stale_job_keeps_out_of_the_new_fill(stash, name):
     assert list(new) == list(range(-1, -11, -1))
 
 
-def test_the_guards_run_once_for_a_job(stash, name, calls):
+def test_the_guards_run_once_for_a_job(timeless_stash, name, calls):
+    stash = timeless_stash
     for at_most in (16, 5):
         calls.clear()
         together = FORK.Barrier(4)
@@ -289,7 +290,7 @@ def test_another_takes_over_from_a_dead_filler_and_starts_again(stash, name, cal
         assert [x[0] for x in unchecked(stash, name, sound)] == [0, 1, 2, 3, 4]
 
     first = start(unchecked, stash, name, doomed)
-    assert midway.wait(60)
+    assert midway.wait(PATIENCE_SECONDS)
     assert name not in stash
     finish(start(job), start(job))
     finish(first, status=-9)

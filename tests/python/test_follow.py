@@ -8,6 +8,7 @@ import pytest
 
 import tensorstash as ts
 from sources import FORK, die, finish, start
+from waiting import PATIENCE_SECONDS
 
 
 def later(action):
@@ -16,7 +17,8 @@ def later(action):
     return timer
 
 
-def test_a_follower_sees_what_is_durable_and_ends_at_the_seal(stash, name, decode):
+def test_a_follower_sees_what_is_durable_and_ends_at_the_seal(timeless_stash, name, decode):
+    stash = timeless_stash  # Only a flush makes anything durable, and never the daemon's timer.
     writer = stash.writer(name)
     follower = ts.connect(stash.address, decode=decode).dataset(name, follow=True)
     elements, mapped = iter(follower), iter(follower.map(len))
@@ -66,7 +68,7 @@ def test_a_follower_raises_after_the_last_element_of_a_dead_writer(stash, name, 
         die()
 
     process = start(write)
-    assert written.wait(60)
+    assert written.wait(PATIENCE_SECONDS)
     seen = []
     with pytest.raises(ts.Incomplete, match="has gone"):
         seen.extend(iter(stash.dataset(name, follow=True)))
@@ -94,9 +96,10 @@ def put(stash, name, indices, value):
         writer.put_batch(indices, [value] * len(indices))
 
 
-def test_a_late_rank_joins_a_replace(stash, name):
-    first_done = FORK.Event()
-    late = start(lambda: (first_done.wait(60), put(stash, name, [2, 3], "late")))
+def test_a_late_rank_joins_a_replace(timeless_stash, name):
+    stash, running, first_done = timeless_stash, FORK.Event(), FORK.Event()
+    late = start(lambda: (running.set(), first_done.wait(PATIENCE_SECONDS), put(stash, name, [2, 3], "late")))
+    assert running.wait(PATIENCE_SECONDS)
     finish(start(put, stash, name, [0, 1], "early"))
     first_done.set()
     finish(late)

@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import time
 import warnings
 
 import numpy as np
@@ -10,7 +9,7 @@ import pytest
 
 import tensorstash as ts
 from daemons import Daemons
-from waiting import PATIENCE_SECONDS
+from waiting import wait_until
 
 MIB = 1 << 20
 LENGTH = 12_000
@@ -54,10 +53,7 @@ def downloaded(host):
 
 
 def await_download(host, size):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while downloaded(host) < size:
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
+    wait_until(lambda: downloaded(host) >= size)
 
 
 def numbers(loader, steps=None):

@@ -23,7 +23,7 @@ WAITS = {
     "flush": "writer.append(1); writer.flush()",
     "close": "writer.close()",
     "abandon": "writer.append(1); writer.abandon()",
-    "turn": "threading.Thread(target=writer.flush, daemon=True).start(); time.sleep(0.05); writer.append(1)",
+    "turn": "threading.Thread(target=writer.flush, daemon=True).start(); time.sleep(0.05); append_for_ever()",
     "element": "dataset[0]",
     "loader": "list(dataset.loader(1))",
 }
@@ -41,10 +41,13 @@ def test_ctrl_c_interrupts_a_wait(stash, store, name, wait):
         signal.signal(signal.SIGINT, signal.default_int_handler)
         stash = ts.connect(sys.argv[1], decode="daemon")
         dataset, writer, noise = stash.dataset(sys.argv[2]), stash.writer(sys.argv[3]), os.urandom(100_000)
+        def append_for_ever():
+            while True:
+                writer.append(1)
         input("ready\\n")
-        # The timer runs only if the wait has released the GIL.
-        threading.Timer(0.15, print, ["waiting"], dict(flush=True)).start()
         try:
+            # The timer runs only if the wait has released the GIL.
+            threading.Timer(0.15, print, ["waiting"], dict(flush=True)).start()
             {wait}
         except KeyboardInterrupt:
             print("interrupted", flush=True)

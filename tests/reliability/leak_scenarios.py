@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import os
 import re
 import resource
 import sys
@@ -12,7 +11,7 @@ from pathlib import Path
 from rig import MIB, descriptors, is_element, memory
 
 import tensorstash as ts
-from waiting import PATIENCE_SECONDS
+from waiting import PATIENCE_SECONDS, wait_until
 
 
 def open_and_drop(stash, count):
@@ -46,30 +45,27 @@ def kill_workers(stash, count):
 def drop_batches_late(stash, count):
     """The memory comes back to the pool when no decoding thread is left to release it."""
     batches = [stash.dataset("large").batch(range(64)) for _ in range(count)]
-    settle(lambda: decoding_threads() == 0)
+    wait_until(lambda: not decoding_threads())
     batches.clear()
 
 
-def decoding_threads():
-    names = []
+def threads():
+    """Each one's id and name."""
+    found = set()
     for thread in Path("/proc/self/task").iterdir():
         with contextlib.suppress(OSError):
-            names.append((thread / "comm").read_text())
-    return names.count("tensorstash\n")
+            found.add((thread.name, (thread / "comm").read_text().strip()))
+    return found
 
 
-def settle(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS / 6
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.05)
+def decoding_threads():
+    return {(number, name) for number, name in threads() if name == "tensorstash"}
 
 
 def usage(stash):
     gc.collect()
     stash.close()
     return {
-        "threads": len(os.listdir("/proc/self/task")) - decoding_threads(),
-        "decoding threads": decoding_threads(),
         "descriptors": descriptors("self"),
         "mapped files": len(re.findall(r"/versions/.*(\.segment|/index)\b", Path("/proc/self/maps").read_text())),
         "memory": memory("self", "RssAnon"),
@@ -80,15 +76,20 @@ def main(name, address, decode, count):
     stash, scenario = ts.connect(address, decode=decode), globals()[name]
     if scenario is kill_workers:
         scenario(stash, 2)  # Torch keeps a thread and some descriptors from its first workers on.
-    allowed = usage(stash) | {"decoding threads": 0, "mapped files": 0}
+    allowed = usage(stash) | {"mapped files": 0}
     allowed["memory"] += 8 * MIB
+    # Not a count, in which OpenBLAS's threads, which end at a fork, could hide new ones.
+    others = threads() - decoding_threads()
     scenario(stash, int(count))
 
     def excess():
-        return {what: (used, allowed[what]) for what, used in usage(stash).items() if used > allowed[what]}
+        over = {what: (used, allowed[what]) for what, used in usage(stash).items() if used > allowed[what]}
+        return over or threads() - others
 
-    settle(lambda: not excess())
-    assert not excess(), excess()
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while left := excess():
+        assert time.monotonic() < deadline, left
+        time.sleep(0.05)
 
 
 if __name__ == "__main__":

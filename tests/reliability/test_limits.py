@@ -189,9 +189,8 @@ def test_a_read_past_the_end_is_refused(daemon):
 
 
 def test_claims_cost_no_memory(daemon, cleanup):
-    # The first write starts the pools' threads and brings in their code, which is no claim's cost.
+    # The first write starts the pools' threads and brings in their code, which is no claim's cost. Nor is a writer.
     write(daemon.connect(), "first", range(10))
-    before = memory(daemon.pid, "VmHWM")
     cap(daemon.pid)
     largest = [LIMITS["element_bytes"]] * 2
     claims = [
@@ -200,9 +199,11 @@ def test_claims_cost_no_memory(daemon, cleanup):
         wire.header(wire.CONTROL, LIMITS["frame_bytes"]) + b"\0",
         elements(array_schema(1), largest),
     ]
-    for number, claim in enumerate(claims * 40):
-        peer = cleanup.enter_context(Peer(daemon))
+    peers = {cleanup.enter_context(Peer(daemon)): claim for claim in claims * 40}
+    for number, peer in enumerate(peers):
         peer.open_writer(f"claim {number}")
+    before = memory(daemon.pid, "VmHWM")
+    for peer, claim in peers.items():
         peer.sendall(claim)
     write(daemon.connect(), "data", range(10))
     assert memory(daemon.pid, "VmHWM") - before < 16 * MIB

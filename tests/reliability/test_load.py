@@ -150,7 +150,8 @@ def test_a_daemon_out_of_descriptors_neither_spins_nor_dies(daemon, cleanup):
     writer.flush()
     resource.prlimit(daemon.pid, resource.RLIMIT_NOFILE, (64, 64))
     for _ in range(100):
-        cleanup.enter_context(Peer(daemon, greet=False))
+        # With a hello, or they would be dropped in a few seconds.
+        cleanup.enter_context(Peer(daemon, greet=False)).sendall(wire.request(wire.HELLO, wire.field(1, 1)))
     wait_until(lambda: descriptors(daemon.pid) == 64, "the daemon has descriptors left")
 
     spent = cpu_seconds(daemon.pid)

@@ -5,6 +5,7 @@ import resource
 import socket
 import ssl
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -41,10 +42,14 @@ def tls_hello():
     return sent.read()
 
 
-def test_a_flood_of_strangers_gets_little_and_keeps_nobody_out(tls, cleanup):
+def test_a_flood_of_strangers_gets_little_and_keeps_nobody_out(tls, clock, cleanup):
     def dial(source):
         return cleanup.enter_context(socket.create_connection(("127.0.0.1", tls.port), PATIENCE_SECONDS, (source, 0)))
 
+    tls.stop()
+    tls.start(**clock.environment)
+    # No stranger's time is up before the end, however long the flood takes.
+    cleanup.enter_context(clock.stopped())
     tls.sockets[0].listen(4096)
     write(tls.connect(), "data", range(5))
     memory_before, descriptors_before = peak_memory(tls), descriptors(tls)
@@ -61,6 +66,7 @@ def test_a_flood_of_strangers_gets_little_and_keeps_nobody_out(tls, cleanup):
     assert descriptors(tls) < descriptors_before + 1100
     if "asan" not in Path(f"/proc/{tls.process.pid}/maps").read_text():
         assert peak_memory(tls) - memory_before < 1024 * 96 * 1024
+    clock.advance(6)
     wait_until(lambda: descriptors(tls) < descriptors_before + 10)
 
 
@@ -78,17 +84,19 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become 
 
 
 @needs_root
-def test_one_users_stalled_clients_do_not_hold_up_another(service, folder, cleanup):
-    service.start("--listen", f"unix:{folder}/socket")
-    # Each would take all the memory for frames, until it is dropped after a second.
+def test_one_users_stalled_clients_do_not_hold_up_another(service, folder, clock, cleanup):
+    service.start("--listen", f"unix:{folder}/socket", **clock.environment)
+    pool = cleanup.enter_context(ThreadPoolExecutor(1))
+    # They would take all the memory for frames, and with no time passing, none is dropped.
+    cleanup.enter_context(clock.stopped())
     stalled = [cleanup.enter_context(connect_as(NOBODY, folder / "socket")) for _ in range(100)]
     for peer in stalled:
         assert is_welcome(say_hello(peer))
         peer.sendall(struct.pack("<I4s", 4 << 20, b"TSTC") + bytes(40_000))
     stash = service.connect(decode="client")
-    write(stash, "data", range(10), 1 << 20)
-    assert keys_in(stash.dataset("data")) == list(range(10))
-    assert stash.status()["connections"] > 50, "it was served only once the others had been dropped"
+    pool.submit(write, stash, "data", range(10), 1 << 20).result(PATIENCE_SECONDS)
+    assert pool.submit(keys_in, stash.dataset("data")).result(PATIENCE_SECONDS) == list(range(10))
+    assert stash.status()["connections"] > 100, "it was served only once the others had been dropped"
 
 
 @needs_root

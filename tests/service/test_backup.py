@@ -179,8 +179,8 @@ def test_a_backup_under_writes_replaces_and_deletes(stash, backup):
     with ThreadPoolExecutor(4) as pool:
         jobs = [*(pool.submit(replace, name) for name in sealed), pool.submit(create_and_delete), pool.submit(append)]
         try:
-            wait_until(lambda: flushed[0] > 0)
-            for _ in range(int(os.environ.get("TENSORSTASH_SOAK") == "1") * 190 + 10):
+            for turn in range(int(os.environ.get("TENSORSTASH_SOAK") == "1") * 190 + 10):
+                wait_until(lambda turn=turn: min(*sealed.values(), flushed[0]) > turn + 1, "the writers are held up")
                 sealed_before, flushed_before = dict(sealed), flushed[0]
                 backup.run()
                 with backup.restored() as restored:
@@ -195,7 +195,6 @@ def test_a_backup_under_writes_replaces_and_deletes(stash, backup):
             done.set()
         for job in jobs:
             job.result()
-    assert min(sealed.values()) > 10
 
 
 def test_an_interrupted_run_leaves_each_dataset_whole(stash, backup):

@@ -150,9 +150,9 @@ def health(port):
         return connection.getresponse().status
 
 
-def test_the_watchdog_and_the_health_check_pass_only_while_the_pools_are_alive(service, cleanup):
+def test_the_watchdog_and_the_health_check_pass_only_while_the_pools_are_alive(service, clock, cleanup):
     port = reserve_port()
-    service.start("--http", f"127.0.0.1:{port}", WATCHDOG_USEC="200000")
+    service.start("--http", f"127.0.0.1:{port}", WATCHDOG_USEC="200000", **clock.environment)
     stash = service.connect()
     write(stash, "stuck", range(3))
     service.expect("WATCHDOG")
@@ -175,14 +175,18 @@ def test_the_watchdog_and_the_health_check_pass_only_while_the_pools_are_alive(s
 
     for _ in range(os.cpu_count() + 7):
         pool.submit(wait_for_the_disk)
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while service.notice(1):
-        assert time.monotonic() < deadline, "the watchdog is fed though no request can be served"
-    while health(port) != 503:
-        assert time.monotonic() < deadline and not service.notice(0.2)
+
+    def is_silent_and_unhealthy():
+        if service.notice(0.5):
+            return False
+        clock.advance(10)
+        # A pool that is alive shows it again meanwhile.
+        return not service.notice(0.5) and health(port) == 503
+
+    wait_until(is_silent_and_unhealthy, "the daemon passes for alive though no request can be served")
     cleanup.callback(os.close, os.open(segment, os.O_RDWR))
     service.expect("WATCHDOG")
-    assert health(port) == 200
+    wait_until(lambda: health(port) == 200)
     pool.shutdown()
 
 

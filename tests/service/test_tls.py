@@ -71,22 +71,9 @@ def test_the_daemons_own_certificate_names_its_host(tls):
     assert (tls.data / "authority.pem").stat().st_mode & 0o077 == 0
 
 
-def test_the_daemons_own_certificate_is_renewed(service, folder):
-    source = """
-        #include <sys/time.h>
-        #include <time.h>
-        #include <unistd.h>
-        time_t time(time_t* out) {
-          struct timeval now;
-          gettimeofday(&now, 0);
-          if (access(LATER, F_OK) == 0) now.tv_sec += 80 * 24 * 3600;
-          return out ? *out = now.tv_sec : now.tv_sec;
-        }
-    """
-    build = ["cc", "-shared", "-fPIC", f'-DLATER="{folder}/later"', "-o", folder / "clock.so", "-xc", "-"]
-    subprocess.run(build, input=source, text=True, check=True)
+def test_the_daemons_own_certificate_is_renewed(service, clock):
     port = service.hold_tcp_socket()
-    service.start(LD_PRELOAD=f"{os.environ.get('LD_PRELOAD', '')} {folder}/clock.so")
+    service.start(**clock.environment)
     ca = service.save_certificate()
 
     def days_left():
@@ -94,7 +81,7 @@ def test_the_daemons_own_certificate_is_renewed(service, folder):
         return round((end - time.time()) / (24 * 3600))
 
     assert days_left() == 90
-    (folder / "later").touch()
+    clock.advance(80 * 24 * 3600)
     assert days_left() == 170
 
 
