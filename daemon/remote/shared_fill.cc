@@ -52,6 +52,12 @@ std::unique_ptr<SharedFill> SharedFill::of(Remote& remote, const Request& reques
   if (is_build && request.part().number() >= request.part().count()) {
     fail(Code::invalid_argument, "there is no part {} of {}", request.part().number(), request.part().count());
   }
+  if (request.mode() == Request::REPLACE && request.part().job().empty()) {
+    fail(Code::invalid_argument,
+         "several hosts are to replace {}, and nothing tells this run's parts from an earlier run's; set "
+         "$TENSORSTASH_RUN to a name that all hosts share and no earlier run had, or initialise torch.distributed first",
+         quote(name.text));
+  }
   const Goal goal{request.build_key(), is_build ? request.part().count() : request.length()};
   return std::make_unique<SharedFill>(remote, name, goal, request.part());
 }
@@ -147,7 +153,7 @@ void SharedFill::remove_earlier_runs(std::vector<PartName>& names) {
     return std::ranges::any_of(marker_->others(Marker::Kind::upload, watch_),
                                [](const std::string& label) { return label.starts_with(waiting_label); });
   };
-  // Without a launcher, all runs have one job. But none makes a part twice, and a build's hosts wait for each other.
+  // A run that starts over keeps its job. But no try makes a part twice, and a build's hosts wait for each other.
   bool all_are_earlier =
       std::ranges::any_of(names, [&](const PartName& part) { return is_own(part) && part.run == job_; });
   if (!all_are_earlier && parts_.is_build() && std::ranges::count(names, job_, &PartName::run) > 0 &&

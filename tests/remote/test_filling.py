@@ -143,12 +143,13 @@ def test_a_part_whose_upload_fails_is_not_made_twice(bucket, hosts, calls, proxy
     assert calls.counts() == dict.fromkeys(INPUTS, 1)
 
 
-@pytest.mark.parametrize("launcher", ["slurm", "none"])
+@pytest.mark.parametrize("launcher", ["slurm", "new names", "one name"])
 def test_a_replacing_build_takes_no_part_of_an_earlier_run(hosts, calls, objects, launcher):
     def start(node, run):
         options = {"mode": "replace", "shift": run, "expected": [key + run for key in BUILT]}
-        if launcher == "none":
-            return in_process({}, build, hosts[node], calls, part=(node, 2), **options)
+        if launcher != "slurm":
+            named = {"TENSORSTASH_RUN": run if launcher == "new names" else 0}
+            return in_process(named, build, hosts[node], calls, part=(node, 2), **options)
         return in_process(slurm(node, 2, job=run), build, hosts[node], calls, **options)
 
     finish(start(0, 1), start(1, 1))
@@ -284,7 +285,7 @@ def test_a_rank_that_dies_beside_one_that_closes(hosts):
     assert keys_in(hosts[1].dataset("d")) == list(range(30))
 
 
-@pytest.mark.parametrize("launcher", ["slurm", "torchrun"])
+@pytest.mark.parametrize("launcher", ["slurm", "torchrun", "by hand"])
 def test_replacing_writers_take_no_part_of_an_earlier_run(hosts, launcher):
     port = 0
     for run, nodes in enumerate([(0, 1, 2), (0, 1), (2, 1, 0)]):
@@ -295,16 +296,56 @@ def test_replacing_writers_take_no_part_of_an_earlier_run(hosts, launcher):
         for node in nodes:
             torchrun = {"GROUP_RANK": node, "GROUP_WORLD_SIZE": 3, "TORCHELASTIC_USE_AGENT_STORE": True}
             torchrun |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-            variables = slurm(node, job=run) if launcher == "slurm" else torchrun
+            named = by_hand(node) | {"TENSORSTASH_RUN": f"run {run}"}
+            variables = {"slurm": slurm(node, job=run), "torchrun": torchrun, "by hand": named}[launcher]
             assert run == 0 or keys_in(hosts[2].dataset("d")) == list(range(30))
             finish(in_process(variables, put, hosts[node], {}, range(node, 30, 3), "replace", 100 * run))
     assert keys_in(hosts[2].dataset("d")) == list(range(200, 230))
 
 
-def test_writers_with_no_job_know_an_earlier_run_by_their_own_part(hosts):
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {},
+        {"TENSORSTASH_RUN": " "},
+        {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500, "TORCHELASTIC_RUN_ID": "none"},
+        {"SLURM_JOB_ID": 1},
+        {"SLURM_JOB_ID": 1, "SLURM_STEP_ID": 0, "SLURM_PTY_PORT": 40000},
+    ],
+    ids=" ".join,
+)
+def test_a_replacement_is_refused_if_runs_cannot_be_told_apart(hosts, calls, objects, variables):
+    put(hosts[0], by_hand(0, 2) | variables, range(15))
+    before = parts_in(objects)
+    with launched(by_hand(1, 2) | variables):
+        with pytest.raises(ts.InvalidArgument, match="TENSORSTASH_RUN"):
+            put(hosts[1], {}, range(15, 30), "replace", 100)
+        for options in ({}, {"part": (1, 2)}):
+            with pytest.raises(ts.InvalidArgument, match="TENSORSTASH_RUN"):
+                build(hosts[1], calls, mode="replace", **options)
+    assert (parts_in(objects), hosts[1].list(), len(calls)) == (before, [], 0)
+
+
+def test_a_process_group_tells_runs_apart(hosts, scratch):
+    def fill(rank, run, is_there):
+        torch.distributed.init_process_group("gloo", f"file://{scratch}/group{run}", rank=rank, world_size=2)
+        if is_there:
+            put(hosts[rank], {}, range(rank, 30, 2), "replace", 100 * run)
+        torch.distributed.barrier()
+        if run == 1 and not is_there:
+            assert "d" not in hosts[rank]
+            put(hosts[rank], {}, range(rank, 30, 2), "replace", 100 * run)
+
+    for run in range(2):
+        variables = [by_hand(rank, 2) | {"GLOO_SOCKET_IFNAME": "lo"} for rank in range(2)]
+        finish(*[in_process(variables[rank], fill, rank, run, rank == run) for rank in range(2)])
+    assert keys_in(hosts[2].dataset("d")) == list(range(100, 130))
+
+
+def test_a_run_that_starts_over_knows_that_by_its_own_part(hosts):
     for shift, ranks in ((0, (0, 1)), (100, (0, 2, 1))):
         for rank in ranks:
-            put(hosts[rank], by_hand(rank), range(rank, 30, 3), "replace", shift)
+            put(hosts[rank], slurm(rank), range(rank, 30, 3), "replace", shift)
     assert keys_in(hosts[2].dataset("d")) == list(range(100, 130))
 
 

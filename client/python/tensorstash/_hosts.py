@@ -26,13 +26,12 @@ class Part(NamedTuple):
     number: int
     of: int
     job: str
-    """The same on all hosts of a run, and another in the next if the launcher allows."""
+    """The same on all hosts of a run, and another in the next. Empty if nothing tells runs apart."""
 
 
 def launched_as() -> tuple[int, int] | None:
     """This process's rank and world size, from torch.distributed or else from torchrun's variables."""
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+    if distributed := _distributed():
         return distributed.get_rank(), distributed.get_world_size()
     rank, world_size = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
     if not rank or not world_size:
@@ -61,22 +60,32 @@ def part(given: tuple[int, int] | None = None) -> Part | None:
     if not 0 <= number < count < 2**32:
         raise InvalidArgument(f"there is no part {number} of {count}; the first is 0")
     # Each host may have a launcher of its own, as in an array of Slurm jobs.
-    return Part(number, count, "") if count > 1 else None
+    return Part(number, count, _named_run()) if count > 1 else None
+
+
+def _distributed() -> Any:
+    """torch.distributed if this process has joined a group, or else None."""
+    distributed = sys.modules.get("torch.distributed")
+    return distributed if distributed and distributed.is_available() and distributed.is_initialized() else None
+
+
+def _named_run() -> str:
+    name = os.environ.get("TENSORSTASH_RUN", "").strip()
+    return _keys.digest(name) if name else ""
 
 
 def _run() -> str:
+    if named := _named_run():
+        return named
     shared = [os.environ.get(name) for name in _JOB_VARIABLES]
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" and (port := _numbers("MASTER_PORT")):
         return _keys.digest(shared, _draw_at(os.environ["MASTER_ADDR"], port[0]))
-    distributed = sys.modules.get("torch.distributed")
-    if (
-        "SLURM_STEP_ID" not in os.environ
-        and distributed
-        and distributed.is_available()
-        and distributed.is_initialized()
-    ):
+    # An interactive shell is one step for all that is typed into it.
+    if "SLURM_STEP_ID" in os.environ and "SLURM_PTY_PORT" not in os.environ:
+        return _keys.digest(shared)
+    if distributed := _distributed():
         return _keys.digest(shared, _draw(distributed.distributed_c10d._get_default_store()))
-    return _keys.digest(shared)
+    return ""
 
 
 @functools.cache
