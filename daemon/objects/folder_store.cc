@@ -137,12 +137,12 @@ class FolderStore final : public ObjectStore {
   }
 
  private:
-  /// Throws if there is no root, so that an unmounted share does not pass for an empty one.
+  /// Throws if there is no root, which is never made, so that a typo or an unmounted share does not pass for an empty remote.
   struct stat root_status() const {
     struct stat status {};
     if (::stat((root_ / ".").c_str(), &status) == 0) return status;
     if (errno != ENOENT) fail_at("use the remote folder", root_);
-    fail(Code::unavailable, "the remote folder {} does not exist: mount the share, or make the folder",
+    fail(Code::unavailable, "the remote folder {} does not exist: check its name, mount the share, or make it",
          quote(root_.native()));
   }
 
@@ -202,12 +202,8 @@ class FolderStore final : public ObjectStore {
     }
   }
 
-  /// Makes the root and the staging folder, sweeps that now and then, and returns the access that the root gives.
+  /// Makes the staging folder, sweeps it now and then, and returns the access that the root gives.
   Access prepare() {
-    if (::access(root_.c_str(), F_OK) != 0) {
-      if (!Access().make_folder(root_)) fail_at("make the remote folder", root_);
-      sync_folder(root_.parent_path());
-    }
     const Access shared(root_status());
     ensure_folder(staging_, staging_, shared);
     const auto now = Patience::Clock::now();

@@ -35,7 +35,6 @@ bool Remotes::Turn::try_take() {
 Remotes::Remotes(Disk& disk, Store& store, const Path& folder, const std::string& url)
     : disk_(disk), store_(store), folder_(folder), own_url_(usual_form(url)), default_url_(own_url_) {
   if (!url.empty()) objects(own_url_);
-  make_if_new(own_url_);
   store_.set_copy_trimmer([this](const std::shared_ptr<Version>& version, uint64_t bytes) {
     const std::shared_ptr<Copy> copy = copy_of(version);
     return copy ? copy->blocks().trim(bytes) : 0;
@@ -55,26 +54,12 @@ std::string Remotes::use(const std::string& given, std::vector<std::string> vari
   std::string url = usual_form(given);
   if (url == own_url_) return url;
   std::ranges::sort(variables);
-  std::unique_lock lock(mutex_);
-  if (!known_.contains(url)) {
-    lock.unlock();
-    make_if_new(url);
-    lock.lock();
-  }
+  const std::lock_guard lock(mutex_);
   if (!known_.contains(url) || (!variables.empty() && known_[url].variables != variables)) {
     known_[url] = {ObjectStore::open(url, variables), variables};
   }
   if (own_url_.empty()) default_url_ = url;
   return url;
-}
-
-/// A folder that is missing though this host has used it is a share that is not mounted, and not an empty remote.
-void Remotes::make_if_new(const std::string& url) const {
-  constexpr std::string_view scheme = "file://";
-  const auto is_from_there = [&](const auto& version) { return version->manifest()->copy().remote() == url; };
-  if (!url.starts_with(scheme) || std::ranges::any_of(store_.registry().all(), is_from_there)) return;
-  std::error_code reported_when_used;
-  std::filesystem::create_directory(url.substr(scheme.size()), reported_when_used);
 }
 
 void Remotes::dispose(std::shared_ptr<void> thing) {

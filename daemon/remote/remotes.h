@@ -61,7 +61,6 @@ class Remotes {
     std::chrono::steady_clock::time_point down_until;
   };
 
-  void make_if_new(const std::string& url) const;
   Path synced_path(const Location& location) const;
 
   Disk& disk_;

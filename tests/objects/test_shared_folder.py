@@ -11,6 +11,7 @@ from object_driver import CALLS, Failure, Store
 
 @pytest.fixture
 def root(tmp_path):
+    (tmp_path / "share").mkdir()
     return tmp_path / "share"
 
 
@@ -36,16 +37,13 @@ def stopped_holder(root, open_store):
     return start
 
 
-def test_a_missing_root_is_an_error_until_the_first_write(connect, root, open_store):
+def test_a_missing_root_is_an_error_and_is_never_made(connect, root):
+    root.rmdir()
     store = connect()
-    for name in CALLS.keys() - {"put", "put_if"}:
+    for call in CALLS.values():
         with pytest.raises(Failure, match=r"^Unavailable.*share.*does not exist"):
-            CALLS[name](store)
-    with pytest.raises(Failure, match=r"^Unavailable.*mounted"):
-        open_store(f"file://{root}/deeper").put("a", b"1")
+            call(store)
     assert not root.exists()
-    store.put("a/b", b"1")
-    assert (root / "a/b").read_bytes() == b"1"
 
 
 def test_empty_folders_go_away(connect, root):
@@ -61,7 +59,6 @@ def test_empty_folders_go_away(connect, root):
 
 
 def test_writers_outlast_the_removal_of_their_folder(connect, root):
-    root.mkdir()
     store = connect()
     for turn in range(10):
         writes = [store.call("put", f"a/b/{turn}-{i}", b"1") for i in range(3)]
@@ -112,7 +109,6 @@ def test_what_killed_writers_leave_is_hidden_and_then_swept(connect, stopped_hol
 
 @pytest.mark.parametrize(("root_mode", "group"), [(0o777, 0), (0o2777, 0o070), (0o2750, 0o050)])
 def test_modes(connect, root, root_mode, group):
-    root.mkdir()
     root.chmod(root_mode)
     store = connect()
     for key in ("a/users/x", "users/7/x", "users/y"):

@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 import torch.utils.data
-from cluster import element, flip, key_of, keys_in, kill_daemon, segments_in, write, write_in_segments
+from cluster import ELEMENT_BYTES, element, flip, key_of, keys_in, kill_daemon, segments_in, write, write_in_segments
 from faulty_proxy import ALWAYS, error, reset, stall
 
 import tensorstash as ts
@@ -159,6 +159,17 @@ def test_an_unmounted_share_is_not_taken_for_an_empty_one(source, host, scratch)
     assert keys_in(here.dataset("d")) == list(range(100))
     with pytest.raises(ts.Unavailable, match="mount"):
         here.dataset("other")
+
+
+def test_a_mistyped_folder_is_named_and_not_made(daemons, scratch):
+    here = daemons.serve(scratch / "here", remote=f"file://{scratch}/typo")
+    write(here, [1])
+    for call in (here.push, here.pull, lambda _: here.dataset("other"), lambda _: here.list(remote=True)):
+        with pytest.raises(ts.Unavailable, match=r"typo.* does not exist"):
+            call("d")
+    assert keys_in(here.dataset("d")) == [1]
+    (scratch / "typo").mkdir()
+    assert here.push("d") > ELEMENT_BYTES
 
 
 def test_a_read_works_again_once_the_remote_does(bucket, source, host, proxy, decode):
