@@ -2,13 +2,15 @@
 
 #include <fcntl.h>
 #include <unistd.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <atomic>
+#include <future>
 
 #include "codec/fail.h"
+#include "daemon/objects/errand.h"
 #include "daemon/objects/keys.h"
+#include "daemon/objects/object_file.h"
 #include "daemon/objects/staging.h"
 
 namespace tensorstash::daemon {
@@ -17,84 +19,63 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view private_folder = "users/";
-constexpr size_t read_bytes_max = 8 << 20;
-constexpr size_t tagged_bytes_max = 256 << 10;
 constexpr std::chrono::minutes sweep_interval{10};
 
-/// An object's file, open for reading.
-struct File {
-  Fd fd;
-  struct stat status {};
-  fs::path path;
-
-  uint64_t size() const { return static_cast<uint64_t>(status.st_size); }
-
-  /// Returns false if another host has replaced or removed the file, which NFS does not hide from its readers.
-  bool read(uint64_t offset, MutableBytes out, Patience* patience) const {
-    for (size_t done = 0; done < out.size();) {
-      const ssize_t count = ::pread(fd.get(), out.data() + done, std::min(out.size() - done, read_bytes_max),
-                                    static_cast<off_t>(offset + done));
-      if (count < 0 && errno == ESTALE) return false;
-      if (count < 0 && errno != EINTR) fail_at("read", path);
-      if (count == 0) fail(Code::data_loss, "{} was cut short while it was read", quote(path.native()));
-      if (count > 0) done += static_cast<size_t>(count);
-      if (patience == nullptr) continue;
-      patience->reach(done);
-      patience->tick();
-    }
-    return true;
-  }
-
-  /// The first `count` bytes, and the tag. That is a small file's hash; a large one is known by its start and its
-  /// inode.
-  std::optional<ObjectStore::Object> start(uint64_t count, Patience* patience) const {
-    std::string bytes(std::min(size(), std::max<uint64_t>(count, tagged_bytes_max)), '\0');
-    if (!read(0, {reinterpret_cast<uint8_t*>(bytes.data()), bytes.size()}, patience)) return std::nullopt;
-    const XXH128_hash_t hash = XXH3_128bits(bytes.data(), std::min(bytes.size(), tagged_bytes_max));
-    std::string tag = fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-    if (size() > tagged_bytes_max) {
-      tag += fmt::format("-{:x}-{:x}-{:x}.{:x}", size(), status.st_ino, status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
-    }
-    return ObjectStore::Object{std::move(bytes), std::move(tag)};
-  }
-};
-
-class FolderStore final : public ObjectStore {
+/// As ObjectStore, on an errand's thread. Bytes that are passed in or out are the caller's.
+class Folder {
  public:
-  explicit FolderStore(fs::path root) : root_(std::move(root)), staging_(root_ / ".staging") {}
+  using Object = ObjectStore::Object;
 
-  std::optional<Object> get(const std::string& key, const Attempt& attempt) override {
-    Patience patience(attempt);
-    return start_of(key, UINT64_MAX, patience);
+  explicit Folder(fs::path root) : root_(std::move(root)), staging_(root_ / ".staging") {}
+
+  std::optional<Object> get(const std::string& key, Errand& errand) {
+    return start_of(key, UINT64_MAX, errand.patience());
   }
 
-  std::optional<std::string> tag_of(const std::string& key, const Attempt& attempt) override {
-    Patience patience(attempt);
-    std::optional<Object> object = start_of(key, 0, patience);
+  std::optional<std::string> tag_of(const std::string& key, Errand& errand) {
+    std::optional<Object> object = start_of(key, 0, errand.patience());
     return object ? std::optional(std::move(object->tag)) : std::nullopt;
   }
 
-  void read(const std::string& key, uint64_t offset, MutableBytes out, const Attempt& attempt) override {
-    for (Patience patience(attempt);; try_again(key, patience)) {
-      const std::optional<File> file = open_file(key);
+  void read(const std::string& key, uint64_t offset, MutableBytes out, Errand& errand) {
+    while (true) {
+      const std::optional<ObjectFile> file = open_file(key);
       if (!file) fail(Code::not_found, "there is no {}", quote((root_ / key).native()));
-      if (!out.empty() && (offset > file->size() || out.size() > file->size() - offset)) {
-        fail(Code::data_loss, "{} is too short to hold {} bytes at {}", quote(file->path.native()), out.size(), offset);
-      }
-      if (file->read(offset, out, &patience)) return;
+      if (file->read(offset, out, errand)) return;
     }
   }
 
-  void put(const std::string& key, Bytes bytes, const Attempt& attempt) override {
-    write(key, bytes, nullptr, attempt);
+  /// With a `tag`, as put_if.
+  bool write(const std::string& key, Bytes bytes, const std::optional<std::string>& tag, Errand& errand) {
+    check_key(key);
+    check_object_size(key, bytes.size());
+    Patience& patience = errand.patience();
+    // NFS can report that a rename failed when only its answer was lost.
+    for (bool maybe_stored = false;; try_again(key, patience)) {
+      const Access shared = prepare();
+      Change change(staging_, key, access_to(key, shared));
+      if (!change.begin() || !change.write(bytes, errand)) continue;
+      if (!maybe_stored) patience.renew();  // Syncing is progress.
+      if (!change.lock(patience)) continue;
+      if (tag) {
+        const std::optional<Object> there = start_of(key, maybe_stored ? UINT64_MAX : 0, patience, false);
+        bool is_own = false;
+        errand.with_caller([&] { is_own = maybe_stored && there && there->bytes == text_of(bytes); });
+        if (is_own) break;
+        if ((there ? there->tag : "") != *tag) return false;
+      }
+      maybe_stored = true;
+      // A folder may be removed, for being empty, as soon as it is made.
+      bool stored = false;
+      for (int i = 0; i < 8 && !stored; ++i) stored = make_folders(key, shared) && change.move_to(root_ / key);
+      if (stored) break;
+    }
+    for (fs::path folder = key; !folder.empty();) sync_folder(root_ / (folder = folder.parent_path()));
+    return true;
   }
 
-  bool put_if(const std::string& key, Bytes bytes, const std::string& tag, const Attempt& attempt) override {
-    return write(key, bytes, &tag, attempt);
-  }
-
-  void remove(const std::string& key, const Attempt& attempt) override {
-    for (Patience patience(attempt); open_file(key); try_again(key, patience)) {
+  void remove(const std::string& key, Errand& errand) {
+    for (Patience& patience = errand.patience(); open_file(key); try_again(key, patience)) {
       const Access shared = prepare();
       Change change(staging_, key, access_to(key, shared));
       if (change.begin() && change.lock(patience) && change.take_away(root_ / key)) break;
@@ -104,14 +85,13 @@ class FolderStore final : public ObjectStore {
     sync_folder(root_ / folder);
   }
 
-  std::vector<Entry> list(const std::string& folder, const Attempt& attempt) override {
+  std::vector<ObjectStore::Entry> list(const std::string& folder, Errand& errand) {
     check_folder(folder);
-    Patience patience(attempt);
-    std::vector<Entry> entries;
+    std::vector<ObjectStore::Entry> entries;
     for (std::vector<std::string> pending = {folder}; !pending.empty();) {
       const std::string next = std::move(pending.back());
       pending.pop_back();
-      const size_t count = visit(next, patience, [&](const std::string& name, const struct stat& status) {
+      const size_t count = visit(next, errand.patience(), [&](const std::string& name, const struct stat& status) {
         const std::string key = next + name;
         if (S_ISREG(status.st_mode)) entries.push_back({key, static_cast<uint64_t>(status.st_size), status.st_mtime});
         if (!S_ISDIR(status.st_mode)) return;
@@ -125,11 +105,10 @@ class FolderStore final : public ObjectStore {
     return entries;
   }
 
-  std::vector<std::string> folders(const std::string& folder, const Attempt& attempt) override {
+  std::vector<std::string> folders(const std::string& folder, Errand& errand) {
     check_folder(folder);
-    Patience patience(attempt);
     std::vector<std::string> names;
-    visit(folder, patience, [&](const std::string& name, const struct stat& status) {
+    visit(folder, errand.patience(), [&](const std::string& name, const struct stat& status) {
       if (S_ISDIR(status.st_mode)) names.push_back(name);
     });
     root_status();
@@ -137,7 +116,8 @@ class FolderStore final : public ObjectStore {
   }
 
  private:
-  /// Throws if there is no root, which is never made, so that a typo or an unmounted share does not pass for an empty remote.
+  /// Throws if there is no root, which is never made, so that a typo or an unmounted share does not pass for an empty
+  /// remote.
   struct stat root_status() const {
     struct stat status {};
     if (::stat((root_ / ".").c_str(), &status) == 0) return status;
@@ -156,7 +136,7 @@ class FolderStore final : public ObjectStore {
 
   template <typename Visitor>
   size_t visit(const std::string& folder, Patience& patience, const Visitor& visitor) const {
-    const std::vector<std::string> names = names_in(root_ / folder);
+    const std::vector<std::string> names = names_in(root_ / folder, [&] { patience.tick(); });
     for (const std::string& name : names) {
       patience.tick();
       const fs::path path = root_ / folder / name;
@@ -170,9 +150,9 @@ class FolderStore final : public ObjectStore {
     return names.size();
   }
 
-  std::optional<File> open_file(const std::string& key) const {
+  std::optional<ObjectFile> open_file(const std::string& key) const {
     check_key(key);
-    File file{.path = root_ / key};
+    ObjectFile file{.path = root_ / key};
     const auto open_fresh = [&](const fs::path& path) {
       // Opening a folder makes an NFS client check the names that it remembers in it.
       const Fd folder(::open(path.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
@@ -194,11 +174,11 @@ class FolderStore final : public ObjectStore {
 
   /// The tag, and at least the first `count` bytes.
   std::optional<Object> start_of(const std::string& key, uint64_t count, Patience& patience, bool moves = true) const {
-    for (;; try_again(key, patience)) {
-      const std::optional<File> file = open_file(key);
+    while (true) {
+      const std::optional<ObjectFile> file = open_file(key);
       if (!file) return std::nullopt;
       check_object_size(key, std::min(count, file->size()));
-      if (std::optional<Object> object = file->start(count, moves && count > 0 ? &patience : nullptr)) return object;
+      if (std::optional<Object> object = file->start(count, patience, moves && count > 0)) return object;
     }
   }
 
@@ -221,35 +201,51 @@ class FolderStore final : public ObjectStore {
     return true;
   }
 
-  bool write(const std::string& key, Bytes bytes, const std::string* tag, const Attempt& attempt) {
-    check_key(key);
-    check_object_size(key, bytes.size());
-    Patience patience(attempt);
-    // NFS can report that a rename failed when only its answer was lost.
-    for (bool maybe_stored = false;; try_again(key, patience)) {
-      const Access shared = prepare();
-      Change change(staging_, key, access_to(key, shared));
-      if (!change.begin() || !change.write(bytes, patience)) continue;
-      if (!maybe_stored) patience.renew();  // Syncing is progress.
-      if (!change.lock(patience)) continue;
-      if (tag != nullptr) {
-        const std::optional<Object> there = start_of(key, maybe_stored ? UINT64_MAX : 0, patience, false);
-        if (maybe_stored && there && there->bytes == text_of(bytes)) break;
-        if ((there ? there->tag : "") != *tag) return false;
-      }
-      maybe_stored = true;
-      // A folder may be removed, for being empty, as soon as it is made.
-      bool stored = false;
-      for (int i = 0; i < 8 && !stored; ++i) stored = make_folders(key, shared) && change.move_to(root_ / key);
-      if (stored) break;
-    }
-    for (fs::path folder = key; !folder.empty();) sync_folder(root_ / (folder = folder.parent_path()));
-    return true;
-  }
-
   fs::path root_;
   fs::path staging_;
   std::atomic<Patience::Clock::time_point> next_sweep_{};
+};
+
+class FolderStore final : public ObjectStore {
+  /// The errand gets copies of the arguments.
+  template <typename Result, typename... Parameters, typename... Arguments>
+  Result call(const Attempt& attempt, Result (Folder::*method)(Parameters...), const Arguments&... arguments) const {
+    auto task = std::make_shared<std::packaged_task<Result(Errand&)>>(std::bind_front(method, folder_, arguments...));
+    std::future<Result> result = task->get_future();
+    Errand::run(attempt, description_, [task = std::move(task)](Errand& errand) { (*task)(errand); });
+    return result.get();
+  }
+
+ public:
+  explicit FolderStore(std::string_view root)
+      : folder_(std::make_shared<Folder>(root)), description_("the remote folder " + quote(root)) {}
+
+  std::optional<Object> get(const std::string& key, const Attempt& attempt) override {
+    return call(attempt, &Folder::get, key);
+  }
+  std::optional<std::string> tag_of(const std::string& key, const Attempt& attempt) override {
+    return call(attempt, &Folder::tag_of, key);
+  }
+  void read(const std::string& key, uint64_t offset, MutableBytes out, const Attempt& attempt) override {
+    call(attempt, &Folder::read, key, offset, out);
+  }
+  void put(const std::string& key, Bytes bytes, const Attempt& attempt) override {
+    call(attempt, &Folder::write, key, bytes, std::nullopt);
+  }
+  bool put_if(const std::string& key, Bytes bytes, const std::string& tag, const Attempt& attempt) override {
+    return call(attempt, &Folder::write, key, bytes, tag);
+  }
+  void remove(const std::string& key, const Attempt& attempt) override { call(attempt, &Folder::remove, key); }
+  std::vector<Entry> list(const std::string& folder, const Attempt& attempt) override {
+    return call(attempt, &Folder::list, folder);
+  }
+  std::vector<std::string> folders(const std::string& folder, const Attempt& attempt) override {
+    return call(attempt, &Folder::folders, folder);
+  }
+
+ private:
+  const std::shared_ptr<Folder> folder_;
+  const std::string description_;
 };
 
 }  // namespace

@@ -17,7 +17,7 @@ struct Attempt {
   /// A passing fault is retried until this long after the last progress. A stall may take no longer either.
   std::chrono::milliseconds patience{30'000};
   /// Is told how many of the call's bytes have moved, and is called at least ten times a second while it waits.
-  /// What it throws ends the call.
+  /// What it throws ends the call. Other threads may call it too, but never two at once.
   std::function<void(uint64_t)> on_progress;
 };
 

@@ -1,15 +1,11 @@
 #include "daemon/objects/patience.h"
 
 #include <algorithm>
-#include <random>
 #include <thread>
 
-namespace tensorstash::daemon {
+#include "system/random.h"
 
-uint64_t random_bits() {
-  std::random_device device;
-  return std::uniform_int_distribution<uint64_t>()(device);
-}
+namespace tensorstash::daemon {
 
 void Patience::renew() {
   last_progress_ = Clock::now();

@@ -7,9 +7,6 @@
 
 namespace tensorstash::daemon {
 
-/// 64 bits that no other thread, process or host will draw.
-uint64_t random_bits();
-
 /// Keeps an Attempt's terms for the length of one call.
 class Patience {
  public:

@@ -15,11 +15,12 @@ void fail_at(std::string_view action, const fs::path& path, int number) {
   fail_errno(what, number);
 }
 
-std::vector<std::string> names_in(const fs::path& folder) {
+std::vector<std::string> names_in(const fs::path& folder, const std::function<void()>& on_each) {
   std::vector<std::string> names;
   std::error_code error;
   for (fs::directory_iterator next(folder, error), end; !error && next != end; next.increment(error)) {
     if (std::string name = next->path().filename(); name[0] != '.') names.push_back(std::move(name));
+    if (on_each) on_each();
   }
   if (error && !is_gone(error.value())) fail_at("list", folder, error.value());
   return names;

@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,8 +18,9 @@ inline bool is_gone(int number) { return number == ENOENT || number == ENOTDIR |
 /// As fail_errno, but never NotFound, which is kept for objects.
 [[noreturn]] void fail_at(std::string_view action, const std::filesystem::path& path, int number = errno);
 
-/// Those that start with a dot are left out, and a folder that is gone has none.
-std::vector<std::string> names_in(const std::filesystem::path& folder);
+/// Those that start with a dot are left out, and a folder that is gone has none. `on_each` shows that a long listing is
+/// alive.
+std::vector<std::string> names_in(const std::filesystem::path& folder, const std::function<void()>& on_each = {});
 /// Does nothing if the folder is gone.
 void sync_folder(const std::filesystem::path& folder);
 

@@ -5,10 +5,11 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <array>
 #include <thread>
 
 #include "codec/fail.h"
+#include "daemon/objects/object_file.h"
+#include "system/random.h"
 
 namespace tensorstash::daemon {
 namespace {
@@ -18,7 +19,6 @@ using namespace std::chrono_literals;
 
 /// A lock is held for a few system calls.
 constexpr Patience::Clock::duration lock_time_max = 2s;
-constexpr size_t write_bytes_max = 4 << 20;
 
 std::string new_id() { return fmt::format("{:016x}{:016x}", random_bits(), random_bits()); }
 
@@ -49,24 +49,10 @@ Change::~Change() {
 
 bool Change::begin() { return access_.make_folder(place_) && access_.make_folder(place_ / id_); }
 
-bool Change::write(Bytes bytes, Patience& patience) {
-  const fs::path path = file();
-  const Fd out = access_.make_file(path);
-  if (!out) return false;
-  for (size_t done = 0; done < bytes.size();) {
-    const ssize_t count = ::write(out.get(), bytes.data() + done, std::min(bytes.size() - done, write_bytes_max));
-    if (count < 0 && errno != EINTR) fail_at("write", path);
-    if (count > 0) patience.reach(done += static_cast<size_t>(count));
-    patience.tick();
-  }
-  // Random nanoseconds tell apart two files that got the same inode within one tick of the clock.
-  struct stat status {};
-  if (::fstat(out.get(), &status) != 0) fail_at("write", path);
-  const std::array<timespec, 2> times = {
-      {{0, UTIME_OMIT}, {status.st_mtim.tv_sec, static_cast<long>(random_bits() % 1'000'000'000)}}};
-  ::futimens(out.get(), times.data());
-  if (::fsync(out.get()) != 0) fail_at("write", path);
-  return true;
+bool Change::write(Bytes bytes, Errand& errand) {
+  const Fd out = access_.make_file(file());
+  if (out) write_object_file(out, file(), bytes, errand);
+  return static_cast<bool>(out);
 }
 
 bool Change::lock(Patience& patience) {
@@ -86,6 +72,7 @@ bool Change::lock(Patience& patience) {
     std::this_thread::sleep_for(1ms * (1 + random_bits() % 20));
   }
   place_ = lock_;
+  patience.tick();  // So that nothing is changed for a caller who left while the mount hung.
   return true;
 }
 

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <string>
 
-#include "daemon/objects/patience.h"
+#include "daemon/objects/errand.h"
 #include "daemon/objects/shared_folder.h"
 
 namespace tensorstash::daemon {
@@ -25,7 +25,7 @@ class Change {
 
   bool begin();
   /// Makes the new object's bytes durable.
-  bool write(Bytes bytes, Patience& patience);
+  bool write(Bytes bytes, Errand& errand);
   bool lock(Patience& patience);
   bool move_to(const std::filesystem::path& object);
   bool take_away(const std::filesystem::path& object);

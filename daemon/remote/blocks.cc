@@ -14,7 +14,7 @@ constexpr size_t hinted_runs_max = 65'536;
 
 uint64_t bytes_in(const Manifest& manifest) {
   uint64_t bytes = index_length(manifest) * sizeof(uint64_t);
-  for (const Manifest::Segment& segment : manifest.segments()) bytes += std::max(segment.size(), segment.records_end());
+  for (const Manifest::Segment& segment : manifest.segments()) bytes += size_on_disk(segment);
   return bytes;
 }
 

@@ -4,6 +4,10 @@
 
 namespace tensorstash::daemon {
 
+/// Null is neither.
+inline bool is_copy(const std::shared_ptr<Version>& version) { return version && version->manifest()->has_copy(); }
+inline bool is_kept(const std::shared_ptr<Version>& version) { return version && !version->manifest()->has_copy(); }
+
 /// A read-through copy: finds out which blocks its readers need, and has them fetched. Thread-safe.
 class Copy {
  public:

@@ -31,6 +31,13 @@ bool is_shared(const Fd& file) {
   return ::fstat(file.get(), &status) == 0 && status.st_nlink > 1;
 }
 
+/// What the disk cannot read counts as damaged.
+bool reads_whole(const Fd& file, uint64_t offset, MutableBytes out) try {
+  return file.read_at(offset, out) == out.size();
+} catch (const Error&) {
+  return false;
+}
+
 }  // namespace
 
 MutableBytes Scratch::take(size_t bytes) {
@@ -117,9 +124,7 @@ void CopyFiles::heal(Range range, Scratch& scratch, const Watch& watch) {
   const Piece wanted = piece(range.piece);
   const File file = open(wanted);
   const MutableBytes bytes = scratch.take(range.size());
-  const bool is_read =
-      ::pread(file.fd.get(), bytes.data(), bytes.size(), static_cast<off_t>(wanted.file_offset + range.begin)) ==
-      static_cast<ssize_t>(bytes.size());
+  const bool is_read = reads_whole(file.fd, wanted.file_offset + range.begin, bytes);
   Range damaged{range.piece, range.end, range.begin};
   for (uint64_t begin = range.begin; begin < range.end; begin += block_bytes) {
     const uint64_t end = std::min(begin + block_bytes, range.end);

@@ -23,7 +23,7 @@ Piece piece_of(const Manifest& manifest, uint32_t number) {
   if (const uint32_t first_segment = index_piece_count(manifest); number >= first_segment) {
     const Manifest::Segment& segment = manifest.segments(static_cast<int>(number - first_segment));
     const std::string name = segment_file_name(segment.id());
-    return {name, name, 0, std::max(segment.size(), segment.records_end()), &segment};
+    return {name, name, 0, size_on_disk(segment), &segment};
   }
   const uint64_t offset = number * index_piece_bytes;
   return {fmt::format("{}.{}.index", manifest.id(), number), index_file_name, offset,

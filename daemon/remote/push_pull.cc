@@ -95,7 +95,6 @@ Remote::Moved Remote::pull(const Name& name, bool force) {
   if (!manifest) fail_missing(name);
   const Place place = place_of(*manifest);
   const std::string synced = remotes_.synced(location);
-  const auto is_kept = [](const auto& version) { return version && !version->manifest()->has_copy(); };
   const auto check_replaceable = [&](const Registry::Versions& now, bool has_writer) {
     if (has_writer) fail(Code::already_exists, "{} has a live writer; close it before pulling", quote(name.text));
     if (!force && place.cache_key.empty() && (now.filling || (is_kept(now.sealed) && now.sealed->id() != synced))) {
@@ -160,7 +159,6 @@ void Remote::update_sharing(const Name& name, const Grant& grant, bool revoke) t
   const std::vector<std::shared_ptr<Version>> versions = store_.registry().named(name);
   const Location location = locate(name);
   const std::string synced = remotes_.synced(location);
-  const auto is_copy = [](const auto& version) { return version->manifest()->has_copy(); };
   if (versions.empty() || (synced.empty() && std::ranges::none_of(versions, is_copy))) return;
   while (true) {
     const Published current = location.read(watch_);

@@ -15,9 +15,6 @@ constexpr std::chrono::seconds brief_patience{2};
 constexpr std::chrono::seconds opening_patience{15};
 constexpr unsigned reads_at_once = 16;
 
-bool is_copy(const std::shared_ptr<Version>& version) { return version && version->manifest()->has_copy(); }
-bool is_kept(const std::shared_ptr<Version>& version) { return version && !version->manifest()->has_copy(); }
-
 }  // namespace
 
 bool Remote::look(bool is_optional, const std::function<void(const Watch&)>& ask) try {

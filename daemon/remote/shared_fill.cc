@@ -28,8 +28,7 @@ bool goes_on(Remote& remote, const Name& name, const Request& request) {
   const auto [sealed, filling] = registry.find({name});
   if (filling) return PartNote::of(*filling).has_value();
   const Location location = remote.locate(name);
-  const bool is_only_here =
-      sealed && !sealed->manifest()->has_copy() && sealed->id() != remote.remotes().synced(location);
+  const bool is_only_here = is_kept(sealed) && sealed->id() != remote.remotes().synced(location);
   if (request.mode() != Request::RESUME || is_only_here) return false;
   bool is_begun = false;
   remote.look(true, [&](const Watch& watch) {
@@ -53,10 +52,11 @@ std::unique_ptr<SharedFill> SharedFill::of(Remote& remote, const Request& reques
     fail(Code::invalid_argument, "there is no part {} of {}", request.part().number(), request.part().count());
   }
   if (request.mode() == Request::REPLACE && request.part().job().empty()) {
-    fail(Code::invalid_argument,
-         "several hosts are to replace {}, and nothing tells this run's parts from an earlier run's; set "
-         "$TENSORSTASH_RUN to a name that all hosts share and no earlier run had, or initialise torch.distributed first",
-         quote(name.text));
+    fail(
+        Code::invalid_argument,
+        "several hosts are to replace {}, and nothing tells this run's parts from an earlier run's; set "
+        "$TENSORSTASH_RUN to a name that all hosts share and no earlier run had, or initialise torch.distributed first",
+        quote(name.text));
   }
   const Goal goal{request.build_key(), is_build ? request.part().count() : request.length()};
   return std::make_unique<SharedFill>(remote, name, goal, request.part());

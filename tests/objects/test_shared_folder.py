@@ -6,13 +6,16 @@ import time
 from pathlib import Path
 
 import pytest
+from hung_mount import hung
 from object_driver import CALLS, Failure, Store
 
 
 @pytest.fixture
-def root(tmp_path):
-    (tmp_path / "share").mkdir()
-    return tmp_path / "share"
+def root():
+    """In memory, where no sync outlasts a short patience."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        Path(folder, "share").mkdir()
+        yield Path(folder, "share")
 
 
 @pytest.fixture
@@ -46,6 +49,20 @@ def test_a_missing_root_is_an_error_and_is_never_made(connect, root):
     assert not root.exists()
 
 
+def test_calls_to_a_hung_mount_end_and_later_ones_work(connect, root):
+    store = connect()
+    store.put("a/b", b"old")
+    with hung(root):
+        with pytest.raises(Failure, match="cancelled"):
+            store.get("a/b", cancel_at=2)
+        store.patience = 0.1
+        for call in CALLS.values():
+            with pytest.raises(Failure, match=r"^Unavailable.*share.*has not answered"):
+                call(store)
+    store.patience = 30
+    assert (store.keys(), store.get("a/b")) == (["a/b"], b"old")
+
+
 def test_empty_folders_go_away(connect, root):
     store = connect()
     store.put("a/b/c/d", b"1")
@@ -70,7 +87,6 @@ def test_writers_outlast_the_removal_of_their_folder(connect, root):
 def test_a_killed_holder_blocks_no_one(connect, stopped_holder, root):
     stopped_holder("put_if", "m", b"dead", tag="").process.kill()
     store = connect()
-    store.patience = 1
     assert store.put_if("m", b"alive", "")
     assert store.get("m") == b"alive"
     assert contents(root) == [".staging", "m"]
@@ -81,7 +97,7 @@ def test_a_holder_that_was_only_slow_loses(connect, stopped_holder):
     store.put("m", b"first")
     tag = store.tag_of("m")
     slow = stopped_holder("put_if", "m", b"slow", tag=tag)
-    assert store.run("put_if", "m", b"quick", tag=tag, patience=1000)
+    assert store.run("put_if", "m", b"quick", tag=tag)
     slow.process.send_signal(signal.SIGCONT)
     assert slow.receive() == [False]
     assert store.get("m") == b"quick"

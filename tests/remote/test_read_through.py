@@ -5,11 +5,24 @@ import subprocess
 import numpy as np
 import pytest
 import torch.utils.data
-from cluster import ELEMENT_BYTES, element, flip, key_of, keys_in, kill_daemon, segments_in, write, write_in_segments
+from cluster import (
+    ELEMENT_BYTES,
+    element,
+    flip,
+    in_process,
+    key_of,
+    keys_in,
+    kill_daemon,
+    segments_in,
+    write,
+    write_in_segments,
+)
 from faulty_proxy import ALWAYS, error, reset, stall
+from hung_mount import hung
 
 import tensorstash as ts
-from sources import Calls, Squares, values
+from daemons import PATIENCE_SECONDS
+from sources import Calls, Squares, finish, values
 
 
 @pytest.fixture
@@ -159,6 +172,23 @@ def test_an_unmounted_share_is_not_taken_for_an_empty_one(source, host, scratch)
     assert keys_in(here.dataset("d")) == list(range(100))
     with pytest.raises(ts.Unavailable, match="mount"):
         here.dataset("other")
+
+
+def test_a_hung_mount_holds_up_neither_local_data_nor_a_stop(source, remote, daemons, scratch):
+    address = f"unix:{scratch}/socket"
+    daemon = daemons.launch(scratch / "here", address, "--remote", remote)
+    here = ts.connect(address)
+    copy = here.dataset("d")
+    assert key_of(copy[55]) == 55
+    with hung(scratch / "remote"):
+        write(here, [1], name="own")
+        # This leaves a fetch waiting for the mount, while the open gives up on its look there.
+        reader = in_process({}, lambda: copy[5])
+        assert (key_of(here.dataset("d")[55]), keys_in(here.dataset("own"))) == (55, [1])
+        reader.kill()
+        finish(reader, status=-9)
+        daemon.terminate()
+        assert daemon.wait(PATIENCE_SECONDS) == 0
 
 
 def test_a_mistyped_folder_is_named_and_not_made(daemons, scratch):
