@@ -1,7 +1,6 @@
 #include "client/epoch.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "codec/fail.h"
 #include "codec/limits.h"
@@ -11,6 +10,10 @@ namespace {
 
 /// How far ahead a rank that does not shuffle has the daemon fetch.
 constexpr uint64_t hinted_ahead_bytes = 48 * limits::MiB;
+/// And a block shuffle's only rank, if it has not chosen its window. Small windows alone would leave the link idle, and
+/// no other rank will take over what it has fetched.
+constexpr uint64_t lone_rank_ahead_bytes = 256 * limits::MiB;
+constexpr uint64_t lone_rank_ahead_places = uint64_t{1} << 21;
 /// But never more than this part of the daemon's room, which other ranks need too.
 constexpr uint64_t part_of_room_ahead = 16;
 
@@ -18,19 +21,6 @@ constexpr uint64_t part_of_room_ahead = 16;
 /// with the last window, and all of this one's blocks have been used since, so it is the last that the daemon evicts.
 uint64_t lead_before_next(uint64_t window_size, uint64_t batch_size) {
   return std::min(window_size / 8 + 8 * batch_size, window_size / 2);
-}
-
-/// Cuts positions into rising stretches that have no gap longer than `gap_max`, and sorts those.
-std::vector<std::span<uint64_t>> stretches_in(std::span<uint64_t> positions, uint64_t gap_max) {
-  std::vector<std::span<uint64_t>> stretches;
-  while (!positions.empty()) {
-    size_t count = 1;
-    while (count < positions.size() && positions[count] - positions[count - 1] <= gap_max) ++count;
-    stretches.push_back(positions.first(count));
-    positions = positions.subspan(count);
-  }
-  std::ranges::sort(stretches, {}, [](std::span<uint64_t> stretch) { return stretch.front(); });
-  return stretches;
 }
 
 }  // namespace
@@ -66,8 +56,11 @@ void Epoch::begin_lane(const LoaderOptions& options, uint64_t length) {
   const Phase own{options.world_size, options.batch_size, options.last, position};
   if (phases_.empty() || phases_.back() != own) phases_.push_back(own);
   const BlockSizes sizes = BlockSizes::choose(length, stored_->stored_bytes(), options.window_bytes);
-  block_ = sizes.block;
   lane_ = std::make_unique<const Lane>(length, sizes, options.seed, number_, phases_, rank_);
+  if (options.world_size > 1 || options.window_bytes) return;
+  const uint64_t bytes = std::min(lone_rank_ahead_bytes, stored_->room_bytes().value_or(0) / part_of_room_ahead);
+  const uint64_t places = std::min(bytes / stored_->stored_bytes(), lone_rank_ahead_places);
+  if (places >= lane_->footprint_max()) places_ahead_ = places;
 }
 
 std::vector<Phase> Epoch::phases_after(uint64_t steps) const {
@@ -99,42 +92,44 @@ void Epoch::hint_steps_after(uint64_t step) {
 
 void Epoch::take_from_lane(uint64_t step, std::vector<uint64_t>& out) {
   uint64_t place = lane_->given() + schedule_.taken(rank_, step);
-  const auto has_place = [&](const std::optional<OpenWindow>& window) {
-    return window && window->places.first <= place && place < window->places.end;
-  };
   for (uint64_t& index : out) {
-    if (!has_place(window_)) {
-      window_ = std::exchange(next_window_, std::nullopt);
+    while (windows_.empty() || place < windows_.front().places.first || place >= windows_.front().places.end) {
       looked_past_window_ = false;
-      if (!has_place(window_)) window_ = open_window(place);
+      windows_.empty() ? open_windows(place, place + 1) : windows_.pop_front();
     }
-    index = window_->indices[window_->places.order[place++ - window_->places.first]];
+    const OpenWindow& window = windows_.front();
+    index = window.indices[window.places.order[place++ - window.places.first]];
   }
-  if (out.empty() || looked_past_window_ || !stored_->is_read_through()) return;
-  if (place - window_->places.first >= lead_before_next(window_->indices.size(), out.size())) look_past_window();
+  if (!out.empty() && !looked_past_window_ && stored_->is_read_through()) look_past_window(place, out.size());
 }
 
-void Epoch::look_past_window() {
-  try {
-    if (window_->places.end < lane_->size()) next_window_ = open_window(window_->places.end);
-  } catch (const Error&) {
-    next_window_.reset();  // It is opened again when it is needed.
-  }
+void Epoch::look_past_window(uint64_t place, uint64_t batch_size) {
+  const Lane::Window& now = windows_.front().places;
+  if (places_ahead_ == 0 && place - now.first < lead_before_next(now.end - now.first, batch_size)) return;
+  // Many windows at a time, since the daemon joins blocks that are asked for together.
+  const uint64_t end = windows_.back().places.end;
   looked_past_window_ = true;
+  try {
+    if (end == now.end || end - place < places_ahead_ / 2) open_windows(end, std::max(end + 1, place + places_ahead_));
+  } catch (const Error&) {
+    return;  // They are opened again when they are needed.
+  }
 }
 
-Epoch::OpenWindow Epoch::open_window(uint64_t place) const {
-  const Lane::Window places = lane_->window_at(place);
-  std::vector<uint64_t> indices = lane_->positions_in(places);
-  std::vector<uint64_t> hints;
-  for (const std::span<uint64_t> stretch : stretches_in(indices, block_)) {
-    const uint64_t first = stretch.front();
-    const std::vector<uint64_t> stored = stored_->stored_order(first, stretch.back() + 1 - first);
-    for (uint64_t& position : stretch) position = stored[position - first];
-    if (stored_->is_read_through()) hints.insert(hints.end(), stretch.begin(), stretch.end());
+/// Appends the windows that have the places [first, end), and has the daemon fetch them.
+void Epoch::open_windows(uint64_t first, uint64_t end) {
+  std::vector<Lane::Window> opened;
+  std::vector<uint64_t> positions;
+  for (uint64_t place = first; place < std::min(end, lane_->size()); place = opened.back().end) {
+    const std::vector<uint64_t> more = lane_->positions_in(opened.emplace_back(lane_->window_at(place)));
+    positions.insert(positions.end(), more.begin(), more.end());
   }
-  stored_->prefetch(hints, number_);
-  return {places, std::move(indices)};
+  const std::vector<uint64_t> indices = stored_->stored_order(std::move(positions));
+  stored_->prefetch(indices, number_);
+  for (const Lane::Window& window : opened) {
+    const uint64_t* own = indices.data() + (window.first - opened.front().first);
+    windows_.push_back({window, {own, own + (window.end - window.first)}});
+  }
 }
 
 }  // namespace tensorstash

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -54,9 +55,9 @@ class Epoch {
   };
 
   void begin_lane(const LoaderOptions& options, uint64_t length);
-  OpenWindow open_window(uint64_t place) const;
+  void open_windows(uint64_t first, uint64_t end);
   void take_from_lane(uint64_t step, std::vector<uint64_t>& out);
-  void look_past_window();
+  void look_past_window(uint64_t place, uint64_t batch_size);
   void hint_steps_after(uint64_t step);
 
   uint64_t number_;
@@ -71,10 +72,11 @@ class Epoch {
 
   // With a block shuffle:
   std::vector<Phase> phases_;
-  uint64_t block_ = 0;
   std::unique_ptr<const Lane> lane_;
-  std::optional<OpenWindow> window_;
-  std::optional<OpenWindow> next_window_;
+  /// The one that is being read, and those after it that are being fetched.
+  std::deque<OpenWindow> windows_;
+  /// How far those reach. With 0, it is only the next.
+  uint64_t places_ahead_ = 0;
   bool looked_past_window_ = false;
 };
 

@@ -1,8 +1,8 @@
 #include "client/source.h"
 
+#include <algorithm>
 #include <deque>
 #include <map>
-#include <numeric>
 
 #include "client/channel.h"
 #include "client/messages.h"
@@ -221,22 +221,25 @@ void Source::prefetch(std::span<const uint64_t> indices) const {
   }
 }
 
-std::vector<uint64_t> Source::stored_order(uint64_t first, uint64_t count) const {
-  std::vector<uint64_t> order;
-  if (!info_.expected_length || !info_.sealed) {
-    order.resize(count);
-    std::iota(order.begin(), order.end(), first);
-  }
-  while (order.size() < count) {
+std::vector<uint64_t> Source::stored_order(std::vector<uint64_t> positions) const {
+  if (!info_.expected_length || !info_.sealed) return positions;
+  for (std::span<uint64_t> left = positions; !left.empty();) {
     wire::Request request;
     request.mutable_stored_order()->set_version(info_.version);
-    request.mutable_stored_order()->set_first(first + order.size());
-    request.mutable_stored_order()->set_count(count - order.size());
+    auto& runs = *request.mutable_stored_order()->mutable_runs();
+    for (size_t i = 0; i < left.size() && static_cast<size_t>(runs.size()) < indices_per_request;) {
+      const size_t first = i++;
+      while (i < left.size() && left[i] == left[i - 1] + 1) ++i;
+      runs.Add(left[first]);
+      runs.Add(i - first);
+    }
     const wire::Reply reply = channel_->call(request, nullptr, Channel::restart_time);
-    if (reply.indices().empty()) fail(Code::data_loss, "the segments of {} lack some elements", quote(info_.name));
-    order.insert(order.end(), reply.indices().begin(), reply.indices().end());
+    const size_t count = std::min<size_t>(reply.indices_size(), left.size());
+    if (count == 0) fail(Code::data_loss, "the segments of {} lack some elements", quote(info_.name));
+    std::copy_n(reply.indices().begin(), count, left.begin());
+    left = left.subspan(count);
   }
-  return order;
+  return positions;
 }
 
 std::shared_ptr<Source> Source::open(const std::shared_ptr<Channel>& channel, ReadPath path, const std::string& name,

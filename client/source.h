@@ -32,9 +32,9 @@ class Source {
 
   /// Has the daemon start fetching these elements, in this order, if they are only in the remote. It does not wait.
   void prefetch(std::span<const uint64_t> indices) const;
-  /// The indices of `count` elements from the `first`, in the order in which they are stored. That is the same on
-  /// every host, and differs from their own order only if they were put with a length.
-  std::vector<uint64_t> stored_order(uint64_t first, uint64_t count) const;
+  /// The indices of the elements at these positions of the order in which they are stored. That is the same on every
+  /// host, and differs from their own order only if they were put with a length.
+  std::vector<uint64_t> stored_order(std::vector<uint64_t> positions) const;
 
  protected:
   Source(std::shared_ptr<Channel> channel, DatasetInfo info) : channel_(std::move(channel)), info_(std::move(info)) {}

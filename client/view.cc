@@ -182,11 +182,9 @@ unsigned View::batches_ahead_min() const { return node_->batches_ahead_min; }
 uint64_t View::stored_bytes() const { return node_->stored_bytes; }
 std::optional<uint64_t> View::room_bytes() const { return node_->room_bytes; }
 
-std::vector<uint64_t> View::stored_order(uint64_t first, uint64_t count) const {
-  if (node_->whole != nullptr) return node_->whole->stored_order(first, count);
-  std::vector<uint64_t> indices(count);
-  std::iota(indices.begin(), indices.end(), first);
-  return indices;
+std::vector<uint64_t> View::stored_order(std::vector<uint64_t> positions) const {
+  if (node_->whole == nullptr) return positions;
+  return node_->whole->stored_order(std::move(positions));
 }
 
 void View::prefetch(std::span<const uint64_t> indices, uint64_t epoch) const {

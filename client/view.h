@@ -45,7 +45,7 @@ class View {
   std::optional<uint64_t> room_bytes() const;
   bool is_read_through() const { return room_bytes().has_value(); }
   /// As Source's for a whole dataset. Any other view gives its own order.
-  std::vector<uint64_t> stored_order(uint64_t first, uint64_t count) const;
+  std::vector<uint64_t> stored_order(std::vector<uint64_t> positions) const;
   /// As Source's. It is only a hint, so it throws no Error.
   void prefetch(std::span<const uint64_t> indices, uint64_t epoch) const;
 

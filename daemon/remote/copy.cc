@@ -179,19 +179,27 @@ std::shared_ptr<Blocks::Claim> Copy::fetch_segment(uint32_t position, bool all, 
   return claim;
 }
 
-std::vector<uint64_t> Copy::stored_order(uint64_t first, uint64_t count, const Watch& watch) {
-  Blocks::Claim claim(blocks_);
-  const auto on_segment = [&](uint32_t position) {
-    const uint32_t number = index_piece_count(manifest()) + position;
-    const Piece piece = blocks_->files().piece(number);
-    const Range contents{number, piece.segment->definitions_end(), piece.size};
-    claim.add({&contents, 1});
-    claim.wait(watch);
+Range Copy::contents_of(uint32_t position) const {
+  const Manifest::Segment& segment = manifest().segments(static_cast<int>(position));
+  return {index_piece_count(manifest()) + position, segment.definitions_end(), size_on_disk(segment)};
+}
+
+/// The tables of contents are fetched together, but claimed one by one, since there may not be room for all.
+std::vector<uint64_t> Copy::stored_order(std::span<const uint64_t> runs, uint64_t count_max, const Watch& watch) {
+  const std::shared_ptr<MappedVersion> reader = mapped();
+  std::optional<Blocks::Claim> claim;
+  const auto hint = [&](std::span<const uint32_t> positions) {
+    std::vector<Range> ranges;
+    for (const uint32_t position : positions) ranges.push_back(contents_of(position));
+    blocks_->prefetch(ranges, room());
   };
-  return version()->stored_order(first, count, on_segment, [&](std::span<const uint64_t> indices) {
-    claim.add(entries_of(indices));
-    claim.wait(watch);
-  });
+  const auto await = [&](const std::vector<Range>& ranges) {
+    claim.emplace(blocks_).add(ranges);
+    claim->wait(watch);
+  };
+  return version()->stored_order(runs, count_max,
+                                 {hint, [&](uint32_t position) { await({contents_of(position)}); },
+                                  [&](std::span<const uint64_t> indices) { await(entries_of(indices)); }});
 }
 
 std::shared_ptr<Blocks::Claim> Copy::fetch_all(const Watch& watch) {

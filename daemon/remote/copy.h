@@ -30,7 +30,7 @@ class Copy {
   /// What a reader needs to be given a segment's definitions, or with `all` its file.
   std::shared_ptr<Blocks::Claim> fetch_segment(uint32_t position, bool all, const Watch& watch);
   /// As Version::stored_order.
-  std::vector<uint64_t> stored_order(uint64_t first, uint64_t count, const Watch& watch);
+  std::vector<uint64_t> stored_order(std::span<const uint64_t> runs, uint64_t count_max, const Watch& watch);
   /// Verifies what is here already.
   std::shared_ptr<Blocks::Claim> fetch_all(const Watch& watch);
 
@@ -40,6 +40,7 @@ class Copy {
   const Manifest& manifest() const { return blocks_->files().manifest(); }
   std::vector<Range> entries_of(std::span<const uint64_t> indices) const;
   std::vector<Range> records_of(std::span<const uint64_t> indices, MappedVersion& mapped) const;
+  Range contents_of(uint32_t position) const;
   std::vector<Range> with_definitions(std::vector<Range> records) const;
   std::vector<Range> rests_of(std::span<const uint64_t> indices, MappedVersion& mapped) const;
   Fetched fetch_up_to(std::span<const uint64_t> indices, const Watch& watch);

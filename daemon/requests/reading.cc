@@ -142,10 +142,9 @@ void Requests::prefetch(const wire::Request::Prefetch& request) {
 void Requests::stored_order(const wire::Request::StoredOrder& request, wire::Reply& reply) {
   const std::shared_ptr<Version> version = sealed_version(request.version());
   const std::shared_ptr<Copy> copy = services_.remotes.copy_of(version);
-  const uint64_t count = std::min(request.count(), stored_order_count_max);
-  const std::vector<uint64_t> order = copy ? copy->stored_order(request.first(), count, watch(false))
-                                           : version->stored_order(
-                                                 request.first(), count, [](uint32_t) {}, [](auto) {});
+  const std::span<const uint64_t> runs = span_of(request.runs());
+  const std::vector<uint64_t> order = copy ? copy->stored_order(runs, stored_order_count_max, watch(false))
+                                           : version->stored_order(runs, stored_order_count_max, {});
   reply.mutable_indices()->Add(order.begin(), order.end());
 }
 

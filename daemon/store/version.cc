@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+#include <map>
 #include <set>
 
 #include "codec/fail.h"
@@ -13,6 +15,32 @@
 namespace tensorstash::daemon {
 
 namespace {
+
+/// Elements that lie together in a segment, and their `place` among all that are asked for.
+struct Stretch {
+  uint64_t first;
+  uint64_t count;
+  uint64_t place;
+};
+
+std::map<uint32_t, std::vector<Stretch>> by_segment(const Manifest& manifest, std::span<const uint64_t> runs,
+                                                    uint64_t count_max) {
+  std::vector<uint64_t> starts = {0};
+  for (const Manifest::Segment& segment : manifest.segments()) starts.push_back(starts.back() + segment.elements());
+  std::map<uint32_t, std::vector<Stretch>> stretches;
+  for (uint64_t place = 0; runs.size() >= 2; runs = runs.subspan(2)) {
+    for (uint64_t first = runs[0], left = std::min(runs[1], count_max - place); left > 0;) {
+      if (first >= starts.back()) return stretches;
+      const auto segment = static_cast<uint32_t>(std::ranges::upper_bound(starts, first) - starts.begin() - 1);
+      const uint64_t count = std::min(left, starts[segment + 1] - first);
+      stretches[segment].push_back({first - starts[segment], count, place});
+      first += count;
+      place += count;
+      left -= count;
+    }
+  }
+  return stretches;
+}
 
 uint64_t bytes_held_in(const Path& folder) {
   uint64_t bytes = 0;
@@ -186,34 +214,33 @@ OpenedSegment Version::open_segment(uint32_t position) const {
   return opened;
 }
 
-std::vector<uint64_t> Version::stored_order(uint64_t first, uint64_t count,
-                                            const std::function<void(uint32_t)>& on_segment,
-                                            const std::function<void(std::span<const uint64_t>)>& on_indices) const {
+std::vector<uint64_t> Version::stored_order(std::span<const uint64_t> runs, uint64_t count_max,
+                                            const BeforeReading& before) const {
   const auto manifest = this->manifest();
+  const std::map<uint32_t, std::vector<Stretch>> wanted = by_segment(*manifest, runs, count_max);
+  std::vector<uint32_t> positions;
+  for (const auto& entry : wanted) positions.push_back(entry.first);
+  before.segments(positions);
   std::vector<uint64_t> order;
-  for (int position = 0; position < manifest->segments_size() && order.size() < count; ++position) {
-    const Manifest::Segment& segment = manifest->segments(position);
-    if (first >= segment.elements()) {
-      first -= segment.elements();
-      continue;
-    }
-    on_segment(position);
+  for (const uint32_t position : positions) {
+    const Manifest::Segment& segment = manifest->segments(static_cast<int>(position));
+    before.contents(position);
     std::vector<uint64_t> held;
     if (const Fd file = open_file(segment_file_name(segment.id()))) {
       for_each_record(file, segment, [&](uint64_t element, uint64_t /*head*/) { held.push_back(element); });
     }
     if (held.size() > segment.elements()) {
-      on_indices(held);
+      before.index_entries(held);
       const Fd index = open_file(index_file_name);
-      std::erase_if(held, [&](uint64_t element) {
-        return read_index_entry(index, element).segment() != static_cast<uint32_t>(position);
-      });
+      std::erase_if(held, [&](uint64_t element) { return read_index_entry(index, element).segment() != position; });
     }
     if (held.size() != segment.elements()) {
       fail(Code::data_loss, "a segment of {} is damaged; `tensorstash verify` says more", quote(manifest->name()));
     }
-    const auto taken = std::span(held).subspan(std::exchange(first, 0));
-    std::copy_n(taken.begin(), std::min(taken.size(), count - order.size()), std::back_inserter(order));
+    for (const Stretch& stretch : wanted.at(position)) {
+      order.resize(std::max(order.size(), stretch.place + stretch.count));
+      std::copy_n(held.data() + stretch.first, stretch.count, order.data() + stretch.place);
+    }
   }
   return order;
 }

@@ -86,10 +86,17 @@ class Version : public std::enable_shared_from_this<Version> {
   OpenedSegment open_segment(uint32_t position) const;
   /// Whether each of the elements is there and durable.
   std::vector<bool> stored(std::span<const uint64_t> indices);
-  /// The indices of `count` elements from the `first`, in the order in which they lie. `on_segment` comes before each
-  /// segment's table of contents is read, and `on_indices` before their index entries are.
-  std::vector<uint64_t> stored_order(uint64_t first, uint64_t count, const std::function<void(uint32_t)>& on_segment,
-                                     const std::function<void(std::span<const uint64_t>)>& on_indices) const;
+  /// Is told what `stored_order` is about to read, so that it can be fetched.
+  struct BeforeReading {
+    /// Once, with all the segments whose tables of contents are needed.
+    std::function<void(std::span<const uint32_t>)> segments = [](auto) {};
+    std::function<void(uint32_t)> contents = [](auto) {};
+    std::function<void(std::span<const uint64_t>)> index_entries = [](auto) {};
+  };
+  /// The indices of the elements at some positions of the order in which they lie. `runs` are pairs of a first position
+  /// and a count. It stops after `count_max`, or at a position past the end.
+  std::vector<uint64_t> stored_order(std::span<const uint64_t> runs, uint64_t count_max,
+                                     const BeforeReading& before) const;
   /// The daemon's own mapping, which its socket readers share. It is a Hold too.
   std::shared_ptr<MappedVersion> mapped(bool repair);
   /// Describes any damage that reading the elements would not show. A damaged index is rebuilt instead.
