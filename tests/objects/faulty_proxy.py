@@ -183,14 +183,6 @@ def short_body(count):
     return lambda request: request.answer(request.forward(), cut=count)
 
 
-def stall_after(count):
-    def fault(request):
-        request.answer(request.forward(), cut=count)
-        request.hang()
-
-    return fault
-
-
 def lose_answer(request):
     """The server acts, and the client does not hear of it."""
     request.forward()

@@ -1,6 +1,5 @@
 import datetime
 import json
-import time
 
 import pytest
 from faulty_proxy import ALWAYS, Answer, error
@@ -144,17 +143,16 @@ def test_a_process_that_hangs(connect, home):
         store.get("a")
 
 
-def test_renewal_before_the_expiry(connect, home, proxy):
+def test_renewal_before_the_expiry(connect, home, proxy, clock):
     proxy.inject(MISSING, ALWAYS)
-    set_process(home, printing("OLD", 6))
-    expiry = time.time() + 5
-    store = connect()
+    set_process(home, printing("OLD", 3600))
+    store = connect(**clock.environment)
     store.get("a")
-    set_process(home, printing("NEW", 3600))
-    while signers(proxy)[-1] == "OLD" and time.time() < expiry:
-        time.sleep(0.1)
+    set_process(home, printing("NEW", 7200))
+    for seconds in (3000, 400):
+        clock.advance(seconds)
         store.get("a")
-    assert signers(proxy)[-1] == "NEW"
+    assert signers(proxy) == ["OLD", "OLD", "NEW"]
 
 
 @pytest.mark.parametrize("late", [0, 2])

@@ -1,4 +1,5 @@
 import random
+import select
 import socket
 import ssl
 import subprocess
@@ -16,7 +17,6 @@ from faulty_proxy import (
     respond,
     short_body,
     stall,
-    stall_after,
 )
 from object_driver import CALLS, Failure
 
@@ -40,6 +40,13 @@ def store(bucket, proxy):
     return bucket
 
 
+@pytest.fixture
+def timeless_store(store, server, proxy, open_store, clock):
+    """Its patience is used up only by its own pauses, and by `clock.advance`."""
+    with clock.stopped():
+        yield open_store(store.url, server.environment | proxy.environment | clock.environment)
+
+
 def ranges(proxy):
     return [request.headers["range"] for request in proxy.requests]
 
@@ -55,7 +62,8 @@ def test_every_call_outlasts_a_passing_fault(store, proxy, fault):
     assert store.get("a/b") == store.get("a/c") == b"new"
 
 
-def test_retries_end_and_back_off(store, proxy):
+def test_retries_end_and_back_off(timeless_store, proxy):
+    store = timeless_store
     store.patience = 0.7
     proxy.inject(error(503, "SlowDown", "Reduce your request rate"), ALWAYS)
     with pytest.raises(Failure, match=r"^Unavailable.*a/b.*503 SlowDown.*Reduce your request rate"):
@@ -98,10 +106,19 @@ def test_a_web_page_is_not_taken_for_success(store, proxy):
             call(store)
 
 
-def test_a_broken_read_goes_on_where_it_broke(store, proxy):
-    store.patience = 1.5
+def test_a_broken_read_goes_on_where_it_broke(timeless_store, proxy, clock):
+    store = timeless_store
+
+    def stall_after_2000(request):
+        request.answer(request.forward(), cut=2000)
+        # Over a third of the patience; and again if the store took the bytes only after that.
+        for seconds in (0.1, 10, 10):
+            if select.select([request.connection], [], [], seconds)[0]:
+                break
+            clock.advance(12)
+
     proxy.inject(short_body(1000))
-    proxy.inject(stall_after(2000))
+    proxy.inject(stall_after_2000)
     assert store.read("a/b", 500, 100_000) == DATA[500:100_500]
     assert ranges(proxy) == ["bytes=500-100499", "bytes=1500-100499", "bytes=3500-100499"]
     assert proxy.bytes_down == 100_000
@@ -140,11 +157,11 @@ def test_a_server_that_ignores_ranges(store, proxy):
 def test_a_stall_ends_and_can_be_cancelled(store, proxy):
     proxy.inject(stall, ALWAYS)
     with pytest.raises(Failure, match="cancelled"):
-        store.get("a/b", cancel_at=6)
+        store.get("a/b", cancel_at=20)
+    assert len(proxy.requests) <= 1, "the watcher was not asked during the stall"
     store.patience = 0.5
     with pytest.raises(Failure, match=r"^Unavailable.*does not answer"):
         store.get("a/b")
-    assert len(store.progress) >= 5
 
 
 def test_a_damaged_upload_is_refused_and_sent_again(store, proxy):

@@ -28,6 +28,13 @@ def contents(root):
 
 
 @pytest.fixture
+def timeless_store(root, open_store, clock):
+    """Its patience is used up only by its own pauses."""
+    with clock.stopped():
+        yield open_store(f"file://{root}", clock.environment)
+
+
+@pytest.fixture
 def stopped_holder(root, open_store):
     """Starts a call, and returns once its process has stopped with the key's lock held."""
 
@@ -84,16 +91,17 @@ def test_writers_outlast_the_removal_of_their_folder(connect, root):
         assert store.keys() == [call["key"] for call in writes]
 
 
-def test_a_killed_holder_blocks_no_one(connect, stopped_holder, root):
+def test_a_killed_holder_blocks_no_one(timeless_store, stopped_holder, root):
     stopped_holder("put_if", "m", b"dead", tag="").process.kill()
-    store = connect()
+    store = timeless_store
+    store.patience = 1
     assert store.put_if("m", b"alive", "")
     assert store.get("m") == b"alive"
     assert contents(root) == [".staging", "m"]
 
 
-def test_a_holder_that_was_only_slow_loses(connect, stopped_holder):
-    store = connect()
+def test_a_holder_that_was_only_slow_loses(timeless_store, stopped_holder):
+    store = timeless_store
     store.put("m", b"first")
     tag = store.tag_of("m")
     slow = stopped_holder("put_if", "m", b"slow", tag=tag)

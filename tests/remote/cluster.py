@@ -10,8 +10,9 @@ import pytest
 from faulty_proxy import pass_on
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, stop
+from daemons import stop
 from sources import FORK
+from waiting import PATIENCE_SECONDS
 
 _NOISE = np.random.default_rng(0).integers(0, 256, 1 << 20, dtype=np.uint8)
 ELEMENT_BYTES = 20_000

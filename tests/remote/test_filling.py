@@ -12,8 +12,9 @@ from cluster import Gate, element, in_process, keys_in, kill_daemon, refusal, se
 from faulty_proxy import ALWAYS, error, reset
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS
-from sources import Calls, finish, wait_until
+from daemons import reserve_port
+from sources import Calls, finish
+from waiting import PATIENCE_SECONDS, wait_until
 
 INPUTS = range(30)
 BUILT = [10 * number + part for number in INPUTS for part in range(number % 3)]
@@ -287,15 +288,14 @@ def test_a_rank_that_dies_beside_one_that_closes(hosts):
 
 @pytest.mark.parametrize("launcher", ["slurm", "torchrun", "by hand"])
 def test_replacing_writers_take_no_part_of_an_earlier_run(hosts, launcher):
-    port = 0
+    port = reserve_port()
     for run, nodes in enumerate([(0, 1, 2), (0, 1), (2, 1, 0)]):
         # Stands in for torchrun's agent, whose variables are the same in each run.
         store = None
         store = torch.distributed.TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False)
-        port = store.port
         for node in nodes:
             torchrun = {"GROUP_RANK": node, "GROUP_WORLD_SIZE": 3, "TORCHELASTIC_USE_AGENT_STORE": True}
-            torchrun |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
+            torchrun |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": store.port}
             named = by_hand(node) | {"TENSORSTASH_RUN": f"run {run}"}
             variables = {"slurm": slurm(node, job=run), "torchrun": torchrun, "by hand": named}[launcher]
             assert run == 0 or keys_in(hosts[2].dataset("d")) == list(range(30))

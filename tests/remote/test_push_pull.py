@@ -1,5 +1,3 @@
-import os
-import pty
 import subprocess
 import time
 from pathlib import Path
@@ -23,7 +21,9 @@ from faulty_proxy import ALWAYS, error, lose_answer, pass_on, reset
 
 import tensorstash as ts
 from daemons import python_command
-from sources import finish, wait_until
+from sources import finish
+from terminals import drawn_by
+from waiting import wait_until
 
 SEGMENT, MANIFEST = r"\.segment$", "/manifest$"
 REFUSE = error(403, "AccessDenied")
@@ -191,11 +191,8 @@ def test_a_terminal_is_shown_progress(bucket, host, proxy, scratch, call):
         a.delete("d")
     script = f"import sys, tensorstash as ts; ts.serve(sys.argv[1], remote=sys.argv[2]).{call}('d')"
     proxy.inject(lambda request: time.sleep(1) or pass_on(request), path=SEGMENT)
-    ours, theirs = pty.openpty()
-    with open(ours, "rb", buffering=0) as screen, open(theirs, "wb") as terminal:
-        subprocess.run(python_command(script, scratch / "a", bucket), stderr=terminal, check=True)
-        os.set_blocking(ours, False)
-        assert b"%" in screen.read(4096)
+    command = python_command(script, scratch / "a", bucket)
+    assert b"%" in drawn_by(lambda terminal: subprocess.run(command, stderr=terminal, check=True))
 
 
 def test_listing_and_cleaning_do_not_harm_a_push_in_progress(bucket, host, proxy):

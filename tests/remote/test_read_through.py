@@ -1,5 +1,4 @@
 import pickle
-import socket
 import subprocess
 
 import numpy as np
@@ -21,8 +20,9 @@ from faulty_proxy import ALWAYS, error, reset, stall
 from hung_mount import hung
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS
+from daemons import reserve_port
 from sources import Calls, Squares, finish, values
+from waiting import PATIENCE_SECONDS
 
 
 @pytest.fixture
@@ -65,8 +65,7 @@ def test_a_reader_outlives_the_kept_version_that_a_copy_succeeds(source):
 
 
 def test_over_tcp(source, remote, daemons, scratch, decode):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        tcp = f"tcp://127.0.0.1:{probe.getsockname()[1]}"
+    tcp = f"tcp://127.0.0.1:{reserve_port()}"
     unix = f"unix:{scratch}/socket"
     daemons.launch(scratch / "here", unix, "--listen", tcp, "--remote", remote)
     token = subprocess.check_output(["tensorstash", "--address", unix, "token", "create", "reader"], text=True).strip()

@@ -12,7 +12,8 @@ import pytest
 from faulty_proxy import ALWAYS, damage_download, pass_on
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS, stop
+from daemons import stop
+from waiting import wait_until
 
 KiB, MiB = 2**10, 2**20
 BLOCK = 64 * KiB
@@ -70,13 +71,6 @@ def segment_in(folder):
 def flip(path, offset):
     with path.open("r+b") as file:
         os.pwrite(file.fileno(), bytes([os.pread(file.fileno(), 1, offset)[0] ^ 1]), offset)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
 
 
 def is_mapped(folder):

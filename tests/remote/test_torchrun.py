@@ -17,8 +17,8 @@ import torch
 from faulty_proxy import FaultyProxy
 from network import SWITCH, Network
 
-from daemons import PATIENCE_SECONDS, PROGRAM, stop
-from sources import wait_until
+from daemons import PROGRAM, stop
+from waiting import PATIENCE_SECONDS, wait_until
 
 JOB = Path(__file__).with_name("job.py")
 

@@ -10,8 +10,8 @@ from cluster import keys_in, refusal, write
 from faulty_proxy import ALWAYS, error
 
 import tensorstash as ts
-from daemons import PATIENCE_SECONDS
 from sources import FORK
+from waiting import PATIENCE_SECONDS
 
 ALICE, BOB, CAROL = 61_001, 61_002, 61_003
 
