@@ -15,7 +15,7 @@ using Clock = Patience::Clock;
 using Fault = HttpReply::Fault;
 using Source = Credentials::Source;
 
-/// A server that is not there is seldom back soon, and the user should hear of it.
+/// A server that has never answered is probably misnamed, and the user should hear of it soon.
 constexpr std::chrono::seconds unreachable_time_max{2};
 constexpr int redirects_max = 3;
 
@@ -61,7 +61,7 @@ bool is_passing(const S3Reply& reply) {
   if (reply.fault != Fault::none) return reply.fault != Fault::untrusted;
   if (is_full(reply) || is_denial(reply) || reply.status == 501 || reply.code == "NoSuchBucket") return false;
   return reply.status / 100 == 2 || reply.status >= 500 || reply.status == 307 || reply.status == 408 ||
-         reply.status == 429 ||
+         reply.status == 429 || reply.code.find("Throttl") != std::string::npos ||
          is_one_of(reply.code, {"ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "IncompleteBody",
                                 "BadDigest", "SlowDown"}) ||
          (reply.status == 409 && reply.code != "ExistingObjectIsDirectory" && reply.code != "ExistingObjectIsFile");
@@ -136,6 +136,7 @@ void S3Client::call(std::string_view verb, const S3Request& request, Patience& p
     outgoing.http.stall_max = std::clamp(patience.left(), patience.whole() / 10, patience.whole() / (stalled ? 1 : 3));
     S3Reply reply = read_reply(http_->send(outgoing.http, patience), *credentials, outgoing.signature);
     reply.after_doubt = doubt;
+    if (reply.status != 0) has_answered_ = true;
     if (reply.fault == Fault::none && settle(reply)) return;
 
     doubt = doubt || reply.fault != Fault::none || reply.status / 100 == 2 || reply.status >= 500;
@@ -145,7 +146,7 @@ void S3Client::call(std::string_view verb, const S3Request& request, Patience& p
       ++redirects;
       continue;
     }
-    bool retry = is_passing(reply) && Clock::now() - last_reached < unreachable_time_max;
+    bool retry = is_passing(reply) && (has_answered_ || Clock::now() - last_reached < unreachable_time_max);
     if (is_denial(reply) && credentials->source != Source::environment && (!replaced || has_expired(reply))) {
       const bool changed = !credentials_.replace(credentials, patience)->same_keys(*credentials);
       if (!std::exchange(replaced, true) && changed) continue;

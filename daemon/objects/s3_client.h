@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <mutex>
 #include <optional>
@@ -43,6 +44,7 @@ class S3Client {
   std::string bucket_;
   const AwsVariables variables_;
   CredentialCache credentials_{variables_};
+  std::atomic<bool> has_answered_ = false;
   std::mutex mutex_;
   std::string endpoint_;
   std::optional<BucketAddress> address_;

@@ -26,6 +26,7 @@ PASSING = {
     "502": respond(502, b"<html>Bad gateway"),
     "503": error(503, "SlowDown"),
     "429": respond(429),
+    "throttled key service": error(400, "KMS.ThrottlingException"),
     "409": error(409, "ConditionalRequestConflict"),
     "timeout": error(400, "RequestTimeout"),
     "error in a 200": error(200, "InternalError"),
@@ -240,6 +241,19 @@ def test_a_refused_connection_does_not_use_up_the_patience(open_store):
         store.patience = 3600
         with pytest.raises(Failure, match=r"^Unavailable.*AWS_ENDPOINT_URL"):
             store.get("a", cancel_at=200)
+
+
+def test_a_server_that_has_answered_gets_all_the_patience_to_come_back(store, server, open_store, clock):
+    with clock.stopped(), FaultyProxy(server.endpoint) as proxy:
+        store = open_store(store.url, server.environment | proxy.environment | clock.environment)
+        proxy.inject(lambda request: request.answer(request.forward(), cut=len(DATA)))  # This ends the connection.
+        assert store.get("a/b") == DATA
+        proxy.shutdown()
+        proxy.socket.shutdown(socket.SHUT_RDWR)
+        store.patience = 3600
+        # That is over 10 s of pauses.
+        with pytest.raises(Failure, match="cancelled"):
+            store.get("a/b", cancel_at=400)
 
 
 @pytest.mark.parametrize(
