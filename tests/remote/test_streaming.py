@@ -13,7 +13,7 @@ from faulty_proxy import ALWAYS, damage_download, pass_on
 
 import tensorstash as ts
 from daemons import stop
-from waiting import wait_until
+from waiting import PATIENCE_SECONDS, wait_until
 
 KiB, MiB = 2**10, 2**20
 BLOCK = 64 * KiB
@@ -178,6 +178,37 @@ def test_ranks_of_a_block_shuffle_fetch_little_more_than_their_share(host, recei
     for batch in dataset.loader(32, shuffle="blocks", window=4 * MiB, rank=1, world_size=4):
         checked(batch)
     assert received() < 1.25 * size / 4
+
+
+def test_a_lone_rank_of_a_block_shuffle_fetches_many_windows_ahead(host):
+    size = publish(host, 64)
+    stash = host("a")
+    batches = iter(stash.dataset("data").map(dict).loader(32, shuffle="blocks"))
+    seen = checked(next(batches))
+    wait_until(lambda: stash.status()["counters"]["remote_received_bytes"] > 0.98 * size)
+    assert sorted(seen + [i for batch in batches for i in checked(batch)]) == list(range(64 * PER_MiB))
+
+
+def test_the_stored_order_of_a_window_takes_one_round_trip(host, bucket, proxy):
+    segments, length = 6, 300_000  # More than one reply holds.
+    source = host("source")
+    parts = np.array_split(np.random.default_rng(0).permutation(length), segments)
+    with contextlib.ExitStack() as stack:
+        for writer, part in [(stack.enter_context(source.writer("data", length=length)), part) for part in parts]:
+            writer.put_batch(part, part)
+    source.push("data")
+
+    # No table of contents is given until most have been asked for.
+    together = threading.Barrier(segments - 1, timeout=PATIENCE_SECONDS)
+
+    def wait_for_the_others(request):
+        together.wait()
+        pass_on(request)
+
+    proxy.inject(wait_for_the_others, together.parties, path=r"\.segment$")
+    seen = np.concatenate(list(host("a").dataset("data").loader(10_000, shuffle="blocks", window=64 * MiB)))
+    assert not together.broken
+    assert np.array_equal(np.sort(seen), np.arange(length))
 
 
 @pytest.mark.parametrize("options", [{"shuffle": False}, {"shuffle": "blocks", "window": 4 * MiB}], ids=str)
