@@ -20,7 +20,7 @@ from mounts import Namespace  # noqa: E402
 
 # How the variables start that steer the product: its own, a launcher's, AWS's, systemd's and a terminal's.
 _STEERING = (
-    *("TENSORSTASH_ADDRESS", "TENSORSTASH_CA", "TENSORSTASH_REMOTE", "TENSORSTASH_TOKEN"),
+    *("TENSORSTASH_ADDRESS", "TENSORSTASH_CA", "TENSORSTASH_REMOTE", "TENSORSTASH_RUN", "TENSORSTASH_TOKEN"),
     *("GROUP_", "LOCAL_", "MASTER_", "RANK", "SLURM_", "TORCHELASTIC_", "WORLD_SIZE"),
     "AWS_",
     *("CREDENTIALS_DIRECTORY", "JOURNAL_STREAM", "LISTEN_", "NOTIFY_SOCKET", "WATCHDOG_"),

@@ -6,10 +6,7 @@ import os
 
 import numpy as np
 
-from waiting import (
-    PATIENCE_SECONDS,
-    wait_until,  # noqa: F401
-)
+from waiting import PATIENCE_SECONDS
 
 FORK = multiprocessing.get_context("fork")
 

@@ -72,6 +72,12 @@ def while_restarting(service, restarts, *steps):
                 wait_until(lambda: any(each.done() for each in running) or all(map(int.__gt__, counts, before)))  # noqa: B023
                 service.stop()
                 service.start()
+        except BaseException:
+            # Or the steps would wait for ever at a socket that no daemon serves.
+            service.process.kill()
+            for held in service.sockets:
+                held.close()
+            raise
         finally:
             done.set()
         for each in running:
