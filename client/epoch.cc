@@ -55,11 +55,11 @@ void Epoch::begin_lane(const LoaderOptions& options, uint64_t length) {
   }
   const Phase own{options.world_size, options.batch_size, options.last, position};
   if (phases_.empty() || phases_.back() != own) phases_.push_back(own);
-  const BlockSizes sizes = BlockSizes::choose(length, stored_->stored_bytes(), options.window_bytes);
+  const BlockSizes sizes = BlockSizes::choose(length, stored_->stored_order_bytes(), options.window_bytes);
   lane_ = std::make_unique<const Lane>(length, sizes, options.seed, number_, phases_, rank_);
   if (options.world_size > 1 || options.window_bytes) return;
   const uint64_t bytes = std::min(lone_rank_ahead_bytes, stored_->room_bytes().value_or(0) / part_of_room_ahead);
-  const uint64_t places = std::min(bytes / stored_->stored_bytes(), lone_rank_ahead_places);
+  const uint64_t places = std::min(bytes / stored_->stored_order_bytes(), lone_rank_ahead_places);
   if (places >= lane_->footprint_max()) places_ahead_ = places;
 }
 

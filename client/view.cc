@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <mutex>
 #include <numeric>
 #include <stdexcept>
 
@@ -10,6 +11,7 @@
 #include "client/read_jobs.h"
 #include "codec/fail.h"
 #include "codec/limits.h"
+#include "system/process.h"
 
 namespace tensorstash {
 namespace {
@@ -36,6 +38,42 @@ uint64_t stored_bytes_after(uint64_t step, uint64_t stored_bytes) {
   return distance > apart_bytes / stored_bytes ? stored_bytes + (distance > 1 ? apart_bytes : 0)
                                                : distance * stored_bytes;
 }
+
+/// A view's elements in the order of their origins.
+struct Sorted {
+  std::vector<uint64_t> indices;
+  uint64_t stored_bytes = 1;
+};
+
+Sorted sort_by_origin(const View& view, uint64_t origin_bytes) {
+  std::vector<std::pair<uint64_t, uint64_t>> pairs(view.size());
+  for (uint64_t index = 0; index < pairs.size(); ++index) pairs[index] = {view.origin_of(index, 0).index, index};
+  std::ranges::sort(pairs);
+  std::vector<uint64_t> indices(pairs.size());
+  __uint128_t bytes = origin_bytes;
+  for (size_t i = 0; i < pairs.size(); ++i) {
+    indices[i] = pairs[i].second;
+    if (i > 0) bytes += stored_bytes_after(pairs[i].first - pairs[i - 1].first, origin_bytes);
+  }
+  return {std::move(indices), std::max<uint64_t>(mean(bytes, pairs.size()), 1)};
+}
+
+/// Only a block shuffle needs it, so it is made on first use.
+class LazySorted {
+ public:
+  const Sorted& get(const View& view, uint64_t origin_bytes) {
+    const std::lock_guard lock(local_->mutex);
+    std::optional<Sorted>& sorted = local_->sorted;
+    return sorted ? *sorted : sorted.emplace(sort_by_origin(view, origin_bytes));
+  }
+
+ private:
+  struct Local {
+    std::mutex mutex;
+    std::optional<Sorted> sorted;
+  };
+  PerProcess<Local> local_;
+};
 
 using Hints = std::map<const Source*, std::vector<uint64_t>>;
 
@@ -66,14 +104,20 @@ struct View::Node {
   unsigned batches_ahead_min = 1;
   uint64_t stored_bytes = 1;
   std::optional<uint64_t> room_bytes;
+  /// The stored bytes of the dataset or the packed rows that it picks from. 0 for a mix, whose origins vary.
+  uint64_t origin_bytes = 0;
+  /// Set if it may pick from those out of order.
+  std::shared_ptr<LazySorted> sorted;
   /// Set if the view is all of it, in order.
   const Source* whole = nullptr;
 
   /// A view of other elements of the same kind.
-  View with(uint64_t new_size, uint64_t new_stored_bytes, decltype(origin_of) new_origin_of) const {
-    return View(
-        std::make_shared<const Node>(Node{new_size, std::move(new_origin_of), summary, element_bytes, holds_packed_rows,
-                                          batches_ahead_min, std::max<uint64_t>(new_stored_bytes, 1), room_bytes}));
+  View with(uint64_t new_size, uint64_t new_stored_bytes, decltype(origin_of) new_origin_of,
+            bool reorders = false) const {
+    auto new_sorted = origin_bytes > 0 && (sorted || reorders) ? std::make_shared<LazySorted>() : nullptr;
+    return View(std::make_shared<const Node>(
+        Node{new_size, std::move(new_origin_of), summary, element_bytes, holds_packed_rows, batches_ahead_min,
+             std::max<uint64_t>(new_stored_bytes, 1), room_bytes, origin_bytes, std::move(new_sorted)}));
   }
 };
 
@@ -90,6 +134,7 @@ View::View(const Dataset& dataset) {
       .batches_ahead_min = source->batches_ahead_min(),
       .stored_bytes = stored_bytes_each(dataset),
       .room_bytes = dataset.info().from_remote ? std::optional(dataset.info().room_bytes) : std::nullopt,
+      .origin_bytes = stored_bytes_each(dataset),
       .whole = source.get(),
   });
 }
@@ -111,10 +156,13 @@ View View::select(std::vector<uint64_t> indices) const {
   const uint64_t count = indices.size();
   __uint128_t bytes = stored_bytes();
   for (size_t i = 1; i < count; ++i) bytes += stored_bytes_after(indices[i] - indices[i - 1], stored_bytes());
-  return node_->with(count, mean(bytes, count),
-                     [all = *this, indices = std::move(indices)](uint64_t index, uint64_t epoch) {
-                       return all.origin_of(indices[index], epoch);
-                     });
+  const bool reorders = !std::ranges::is_sorted(indices);
+  return node_->with(
+      count, mean(bytes, count),
+      [all = *this, indices = std::move(indices)](uint64_t index, uint64_t epoch) {
+        return all.origin_of(indices[index], epoch);
+      },
+      reorders);
 }
 
 View View::pack(PackOptions options) const {
@@ -137,15 +185,16 @@ Documents View::documents(const std::string& field) const {
 View View::packed(std::shared_ptr<const Packing> packing) const {
   if (holds_packed_rows()) fail(Code::invalid_argument, "packed rows cannot be packed again");
   if (packing->document_count() != size()) fail(Code::invalid_argument, "the packing was made for another view");
+  const uint64_t count = packing->size();
+  const uint64_t bytes = std::max<uint64_t>(mean(__uint128_t{stored_bytes()} * size(), count), 1);
   const Node rows{
       .summary = std::make_shared<const Summary>(summary_of(*packing->schema(), packing->extents().data())),
       .element_bytes = packing->schema()->check_extents(packing->extents().data(), Code::invalid_argument) + 1,
       .holds_packed_rows = true,
       .batches_ahead_min = batches_ahead_min(),
       .room_bytes = room_bytes(),
+      .origin_bytes = bytes,
   };
-  const uint64_t count = packing->size();
-  const uint64_t bytes = mean(__uint128_t{stored_bytes()} * size(), count);
   return rows.with(count, bytes, [documents = *this, packing = std::move(packing)](uint64_t index, uint64_t /*epoch*/) {
     return Origin{index, nullptr, packing.get(), &documents};
   });
@@ -183,8 +232,15 @@ uint64_t View::stored_bytes() const { return node_->stored_bytes; }
 std::optional<uint64_t> View::room_bytes() const { return node_->room_bytes; }
 
 std::vector<uint64_t> View::stored_order(std::vector<uint64_t> positions) const {
-  if (node_->whole == nullptr) return positions;
-  return node_->whole->stored_order(std::move(positions));
+  if (node_->whole != nullptr) return node_->whole->stored_order(std::move(positions));
+  if (!node_->sorted) return positions;
+  const Sorted& sorted = node_->sorted->get(*this, node_->origin_bytes);
+  for (uint64_t& position : positions) position = sorted.indices.at(position);
+  return positions;
+}
+
+uint64_t View::stored_order_bytes() const {
+  return node_->sorted ? node_->sorted->get(*this, node_->origin_bytes).stored_bytes : stored_bytes();
 }
 
 void View::prefetch(std::span<const uint64_t> indices, uint64_t epoch) const {

@@ -180,6 +180,25 @@ def test_ranks_of_a_block_shuffle_fetch_little_more_than_their_share(host, recei
     assert received() < 1.25 * size / 4
 
 
+@pytest.mark.parametrize("how", ["select", "slice of a select", "select of a select"])
+def test_a_random_split_costs_a_rank_little_more_than_its_share(host, how):
+    size = publish(host, 32)
+    order = np.random.default_rng(0).permutation(32 * PER_MiB)
+    kept = len(order) * 19 // 20
+    seen = []
+    for rank in range(2):
+        stash = host(f"rank {rank}")
+        dataset = stash.dataset("data")
+        split = {
+            "select": dataset.select(order[:kept]),
+            "slice of a select": dataset.select(order)[:kept],
+            "select of a select": dataset.select(order).select(np.arange(kept)),
+        }[how]
+        seen += [i for batch in split.loader(32, shuffle="blocks", rank=rank, world_size=2) for i in checked(batch)]
+        assert stash.status()["counters"]["remote_received_bytes"] < 1.25 * (size * 19 / 20) / 2
+    assert sorted(seen) == sorted(order[:kept])
+
+
 def test_a_lone_rank_of_a_block_shuffle_fetches_many_windows_ahead(host):
     size = publish(host, 64)
     stash = host("a")
