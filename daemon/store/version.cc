@@ -219,6 +219,7 @@ std::vector<uint64_t> Version::stored_order(std::span<const uint64_t> runs, uint
   const auto manifest = this->manifest();
   const std::map<uint32_t, std::vector<Stretch>> wanted = by_segment(*manifest, runs, count_max);
   std::vector<uint32_t> positions;
+  positions.reserve(wanted.size());
   for (const auto& entry : wanted) positions.push_back(entry.first);
   before.segments(positions);
   std::vector<uint64_t> order;
