@@ -14,9 +14,10 @@
 namespace tensorstash::daemon {
 namespace {
 
-constexpr size_t step_bytes = 4 << 20;
+/// Each step is copied once more, so it stays within the processor's cache.
+constexpr size_t step_bytes = 1 << 20;
 /// One sync of a whole segment could take so long that a slow server passed for a dead one.
-constexpr size_t unsynced_bytes_max = 4 * step_bytes;
+constexpr size_t unsynced_bytes_max = 16 * step_bytes;
 constexpr size_t tagged_bytes_max = 256 << 10;
 
 /// For one step. A system call may outlast the errand's caller, so it is never given that one's memory.
