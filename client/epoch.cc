@@ -95,7 +95,7 @@ void Epoch::take_from_lane(uint64_t step, std::vector<uint64_t>& out) {
   for (uint64_t& index : out) {
     while (windows_.empty() || place < windows_.front().places.first || place >= windows_.front().places.end) {
       looked_past_window_ = false;
-      windows_.empty() ? open_windows(place, place + 1) : windows_.pop_front();
+      windows_.empty() ? open_windows(place, place + places_ahead_ + 1) : windows_.pop_front();
     }
     const OpenWindow& window = windows_.front();
     index = window.indices[window.places.order[place++ - window.places.first]];

@@ -162,6 +162,11 @@ void Copy::prefetch(std::span<const uint64_t> indices, const Watch& watch) {
   const std::shared_ptr<MappedVersion> reader = mapped();
   Blocks::Claim claim(blocks_);
   claim.add(entries_of(indices));
+  // If it needs all, the fetching need not wait for their entries.
+  if (indices.size() >= manifest().length()) {
+    blocks_->allow_filling(version()->disk_bytes());
+    fill_if_worth_it(misses_to_fill);
+  }
   claim.wait(watch);
   blocks_->prefetch(with_definitions(records_of(indices, *reader)), room());
 }
