@@ -210,6 +210,8 @@ Task<> Session::send_records(const wire::Request& request) {
       if (!stream) stream.emplace(requests_->read(request.read()));
       last = stream->send([&](std::span<const Bytes> pieces) { return socket_.write_some(pieces); }, *frames);
       socket_.seal(*frames);
+      // Not on the event loop, since letting go of a copy's blocks waits for any eviction.
+      if (last) stream.reset();
     });
     co_await socket_.write_sealed(frames->bytes());
     context_.replies.give_back(std::move(frames));

@@ -52,6 +52,10 @@ uint64_t bytes_held_in(const Path& folder) {
   return bytes;
 }
 
+[[noreturn]] void fail_removed(const Manifest& manifest) {
+  fail(Code::not_found, "this version of {} has been deleted or replaced", quote(manifest.name()));
+}
+
 }  // namespace
 
 Version::Version(Disk& disk, Path folder, Manifest manifest)
@@ -95,7 +99,7 @@ bool Version::is_there() {
 }
 
 bool Version::is_leased() const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(folder_mutex_);
   return has_lease(folder_ / index_file_name);
 }
 
@@ -105,7 +109,12 @@ void Version::create(const Version* base) {
   disk_.make_folder(staged);
   for (const Manifest::Segment& segment : manifest->segments()) {
     const std::string name = segment_file_name(segment.id());
-    if (base != nullptr && base->open_file(name)) disk_.link(base->folder() / name, staged / name);
+    try {
+      if (base != nullptr && base->open_file(name)) disk_.link(base->folder() / name, staged / name);
+    } catch (const Error& error) {
+      // A copy fetches what has been evicted or deleted meanwhile.
+      if (error.code() != Code::not_found || !is_partial_copy(*manifest)) throw;
+    }
   }
   if (base != nullptr && base->id() == id_ && !manifest->has_copy()) {
     // Not a link, since each version's index is its lease.
@@ -118,7 +127,8 @@ void Version::create(const Version* base) {
 }
 
 void Version::move_to(const Path& to) {
-  if (const std::lock_guard lock(mutex_); folder_ != to) {
+  const std::lock_guard saving(save_mutex_);
+  if (const std::lock_guard lock(folder_mutex_); folder_ != to) {
     disk_.rename(folder_, to);
     folder_ = to;
   }
@@ -126,7 +136,7 @@ void Version::move_to(const Path& to) {
 }
 
 Path Version::folder() const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(folder_mutex_);
   return folder_;
 }
 
@@ -156,8 +166,10 @@ void Version::vacate(uint64_t bytes) {
 }
 
 void Version::count_occupied() {
+  const std::lock_guard folder_lock(folder_mutex_);
+  const uint64_t bytes = is_partial_copy(*manifest()) ? bytes_held_in(folder_) : disk_bytes();
   const std::lock_guard lock(mutex_);
-  occupied_bytes_ = is_partial_copy(*manifest_) ? bytes_held_in(folder_) : disk_bytes_;
+  occupied_bytes_ = bytes;
 }
 
 void Version::amend(const std::function<void(Manifest&)>& change) {
@@ -263,18 +275,23 @@ std::shared_ptr<MappedVersion> Version::mapped(bool repair) {
 }
 
 std::vector<std::string> Version::check_files() {
+  // Or a version that is deleted meanwhile would seem damaged.
+  const Hold held = hold();
+  if (!is_there()) fail_removed(*this->manifest());
   const auto manifest = this->manifest();
   std::vector<std::string> problems;
-  lease(true);
-  {
-    const std::lock_guard lock(index_mutex_);
-    if (!load_manifest(folder()).copies_agree) problems.emplace_back("a copy of the manifest is damaged");
+  if (manifest->sealed()) lease(true);
+  if (const std::lock_guard saving(save_mutex_); !load_manifest(folder()).copies_agree) {
+    problems.emplace_back("a copy of the manifest is damaged");
   }
   for (const Manifest::Segment& segment : manifest->segments()) {
     const std::string name = segment_file_name(segment.id());
     const Fd file = open_file(name);
     for (const std::string& problem : file ? check_segment(file, segment) : std::vector<std::string>{"it is missing"}) {
       problems.push_back(fmt::format("{}: {}", name, problem));
+    }
+    if (file && !manifest->sealed() && !are_elements_sound(file, segment)) {
+      problems.push_back(fmt::format("{}: some of its elements are damaged", name));
     }
   }
   return problems;
@@ -288,9 +305,9 @@ void Version::retire() {
 
 bool Version::try_remove() {
   const std::lock_guard index_lock(index_mutex_);
-  if (!removed_) {
-    if (is_open()) return false;
-    const std::lock_guard lock(mutex_);
+  // In one step, so that whoever takes a Hold and then opens a file keeps them all.
+  if (const std::lock_guard lock(folder_mutex_); !removed_) {
+    if (is_held() || has_lease(folder_ / index_file_name)) return false;
     removed_ = true;
   }
   // Or a reader could hold on to the space, uncounted, by keeping a segment's descriptor without the lease.
@@ -303,8 +320,8 @@ bool Version::try_remove() {
 }
 
 Fd Version::open_file(const std::string& name, int flags) const {
-  const std::lock_guard lock(mutex_);
-  if (removed_) fail(Code::not_found, "this version of {} has been deleted or replaced", quote(manifest_->name()));
+  const std::lock_guard lock(folder_mutex_);
+  if (removed_) fail_removed(*manifest());
   try {
     return Fd::open(folder_ / name, flags);
   } catch (const Error& error) {

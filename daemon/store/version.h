@@ -29,6 +29,8 @@ struct Attendance {
 ///
 /// A reader's lease is a shared lock on the index, held by its mapping. So it follows forks, ends with the process,
 /// and outlives the daemon.
+///
+/// Its manifest and its sizes never wait for the disk. The locks are taken in the order in which they are declared.
 class Version : public std::enable_shared_from_this<Version> {
  public:
   using IndexVisitor = std::function<void(uint64_t index)>;
@@ -63,7 +65,7 @@ class Version : public std::enable_shared_from_this<Version> {
   void mark_active();
 
   Hold hold() const { return holds_; }
-  bool is_open() const { return holds_.use_count() > 1 || is_leased(); }
+  bool is_open() const { return is_held() || is_leased(); }
   /// Whether it has not been removed. With a Hold taken first, it stays so.
   bool is_there();
   /// Whether another process has its files.
@@ -100,6 +102,7 @@ class Version : public std::enable_shared_from_this<Version> {
   /// The daemon's own mapping, which its socket readers share. It is a Hold too.
   std::shared_ptr<MappedVersion> mapped(bool repair);
   /// Describes any damage that reading the elements would not show. A damaged index is rebuilt instead.
+  /// Of a filling version, whose index comes and goes with its writers, it checks the durable elements too.
   std::vector<std::string> check_files();
 
   /// Takes the version out of the store for good, but leaves it readable. Needs no free space. May be repeated.
@@ -111,6 +114,7 @@ class Version : public std::enable_shared_from_this<Version> {
   Fd open_file(const std::string& name, int flags = O_RDONLY) const;
 
  private:
+  bool is_held() const { return holds_.use_count() > 1; }
   Fd open_index(bool repair);
   bool index_is_sound(const Manifest& manifest, bool check_content) const;
   File reset_index(const IndexVisitor& found);
@@ -125,17 +129,6 @@ class Version : public std::enable_shared_from_this<Version> {
   std::atomic<Time> last_active_;
   std::atomic<bool> may_be_active_ = true;
   const Hold holds_ = std::make_shared<char>();
-  /// Held from reading the manifest to saving its successor.
-  std::recursive_mutex save_mutex_;
-
-  mutable std::mutex mutex_;
-  Path folder_;
-  std::shared_ptr<const Manifest> manifest_;
-  uint64_t disk_bytes_;
-  uint64_t occupied_bytes_ = 0;
-  std::weak_ptr<MappedVersion> mapped_;
-  uint64_t mapped_length_ = 0;
-  bool removed_ = false;
 
   /// Held while the index is checked, rebuilt or leased, and so while the folder is renamed or removed.
   std::mutex index_mutex_;
@@ -144,6 +137,22 @@ class Version : public std::enable_shared_from_this<Version> {
   bool index_prepared_ = false;
   /// Of the last rebuilt index, which differs from the manifest's where damage has cost records.
   std::optional<uint64_t> rebuilt_checksum_;
+
+  /// Held from reading the manifest to saving its successor, and while the folder is renamed.
+  std::recursive_mutex save_mutex_;
+
+  /// Held while a path in the folder is used.
+  mutable std::mutex folder_mutex_;
+  Path folder_;
+  bool removed_ = false;
+
+  /// The event loop takes it, as do others while they hold the locks of the whole store.
+  mutable std::mutex mutex_;
+  std::shared_ptr<const Manifest> manifest_;
+  uint64_t disk_bytes_;
+  uint64_t occupied_bytes_ = 0;
+  std::weak_ptr<MappedVersion> mapped_;
+  uint64_t mapped_length_ = 0;
 };
 
 }  // namespace tensorstash::daemon
