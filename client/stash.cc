@@ -88,6 +88,14 @@ Dataset Stash::dataset_version(const std::string& version) const {
   return Dataset(Source::open(channel_, read_path_, {}, version));
 }
 
+Verification Stash::verify_files(const std::string& version) const {
+  check_name(version);
+  wire::Request request;
+  request.set_check_files(version);
+  const wire::Reply reply = channel_->call(request, nullptr, Channel::restart_time);
+  return {.bad_files = {reply.problems().begin(), reply.problems().end()}};
+}
+
 Progress Stash::progress(const std::string& name) const {
   check_name(name);
   wire::Request request;

@@ -72,6 +72,9 @@ class Stash {
   /// Exactly the version that DatasetInfo::version names. Throws NotFound if it is gone.
   /// Of a filling one it has what is durable by now, or with a fixed length whatever `progress` has shown as stored.
   Dataset dataset_version(const std::string& version) const;
+  /// Has the daemon check a version's files, without opening it. For a filling one, that includes the checksums of its
+  /// durable elements. Dataset::verify does the rest for a sealed one.
+  Verification verify_files(const std::string& version) const;
 
   /// Of the version that is being written under `name`, or else of the one that `info` gives.
   Progress progress(const std::string& name) const;

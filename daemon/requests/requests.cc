@@ -86,7 +86,7 @@ Response Requests::answer(const wire::Request& request) {
       return open_segment(request.open_segment());
     case wire::Request::kCheckFiles:
       // What a partial copy has is verified block by block, as it is read.
-      if (const auto version = sealed_version(request.check_files()); !is_partial_copy(*version->manifest())) {
+      if (const auto version = version_with(request.check_files()); !is_partial_copy(*version->manifest())) {
         for (const std::string& problem : version->check_files()) reply.add_problems(problem);
       }
       break;

@@ -38,7 +38,7 @@ def test_caches_of_one_name_are_listed_verified_and_removed(command, stash):
     assert {row["cache_key"] for row in command.json("ls")} == {whole.key, begun.key}
     states = {f"{row[3]} {row[2]}" for row in rows(command.text("ls"))[1:]}
     assert states == {f"sealed cache {whole.key[:8]}", f"filling cache {begun.key[:8]}"}
-    assert [dataset["length"] for dataset in command.json("verify")["datasets"]] == [2]
+    assert sorted(dataset["length"] for dataset in command.json("verify")["datasets"]) == [0, 2]
     command.text("rm", "c")
     assert command.json("ls") == []
 

@@ -44,16 +44,33 @@ def test_verify_passes_a_sound_store(command, stash, store):
     store("b", [])
     with stash.writer("c", length=2) as writer:
         writer.put(0, 1)
-    assert command.text("verify") == "a: ok, 3 elements\nb: ok, 0 elements\nc: filling version not checked\n"
-    listed = {key: command.json("info", "a")[key] for key in ("name", "owner", "version")}
+    assert command.text("verify") == "a: ok, 3 elements\nb: ok, 0 elements\nc, filling: ok, 1 element\n"
+    listed = {key: command.json("info", "a")[key] for key in ("name", "owner", "version", "sealed")}
     assert command.json("verify", "a") == {
         "ok": True,
         "datasets": [listed | {"ok": True, "length": 3, "bad_elements": [], "bad_files": []}],
-        "filling": [],
         "read_through": [],
         "unreadable": [],
     }
-    assert command.error("verify", "c")["error"] == "Incomplete"
+    assert command.text("verify", "c") == "c, filling: ok, 1 element\n"
+
+
+def test_verify_finds_damage_in_fills_and_partial_caches(command, stash):
+    with stash.writer("fill", length=9, codec="none", filters=False) as writer:
+        writer.put(4, payload(0))
+    cache = stash.cache("cache", payload, length=1000, version="1")
+    # The second read is of what is durable.
+    assert cache[501] == cache[501]
+    assert [dataset["sealed"] for dataset in command.json("verify")["datasets"]] == [False, False]
+    damage(command, [0, 501])
+    command.json("ls")
+    before = {path: path.stat().st_mtime_ns for path in (command.folder / "versions").rglob("*")}
+    for dataset in command.json("verify", status=1)["datasets"]:
+        (problem,) = dataset["bad_files"]
+        assert problem.endswith(".segment: some of its elements are damaged")
+    assert command.text("verify", "fill", status=1).startswith("fill, filling: DAMAGED: 1 bad file\n")
+    # A cache's idle time is kept as the time of its files.
+    assert {path: path.stat().st_mtime_ns for path in before} == before
 
 
 def test_verify_lists_the_bad_elements(command, damaged):

@@ -151,6 +151,7 @@ class JsonReport final : public Report {
       datasets.push_back({{"name", dataset.name},
                           {"owner", dataset.owner},
                           {"version", dataset.version},
+                          {"sealed", dataset.sealed},
                           {"ok", verification.ok()},
                           {"length", dataset.length},
                           {"bad_elements", list_of(verification.bad_elements)},
@@ -158,7 +159,6 @@ class JsonReport final : public Report {
     }
     print({{"ok", findings.ok()},
            {"datasets", std::move(datasets)},
-           {"filling", names_of(findings.filling)},
            {"read_through", names_of(findings.read_through)},
            {"unreadable", findings.unreadable}});
   }

@@ -28,12 +28,13 @@ Findings::Checked check(const Stash& stash, const DatasetInfo& listed) {
 
 void check_all(const Stash& stash, const std::vector<DatasetInfo>& versions, Findings& findings) {
   for (const DatasetInfo& listed : versions) {
-    if (listed.from_remote || !listed.sealed) {
-      (listed.from_remote ? findings.read_through : findings.filling).push_back(listed);
+    if (listed.from_remote) {
+      findings.read_through.push_back(listed);
       continue;
     }
     try {
-      findings.datasets.push_back(check(stash, listed));
+      findings.datasets.push_back(listed.sealed ? check(stash, listed)
+                                                : Findings::Checked{listed, stash.verify_files(listed.version)});
     } catch (const Error& error) {
       const bool gone_since_listed = error.code() == Code::not_found || error.code() == Code::permission_denied;
       const auto is_it = [&](const DatasetInfo& other) { return other.version == listed.version; };

@@ -14,8 +14,7 @@ struct Findings {
     Verification verification;
   };
   std::vector<Checked> datasets;
-  /// Versions that are not checked: those still filling, and read-through copies, which would have to be fetched.
-  std::vector<DatasetInfo> filling;
+  /// These are not checked, since they would have to be fetched.
   std::vector<DatasetInfo> read_through;
   /// As in DaemonStatus. Nothing tells whose versions these were, so they count against any name.
   std::vector<std::string> unreadable;

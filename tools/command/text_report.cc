@@ -151,17 +151,18 @@ class TextReport final : public Report {
 
   void verified(const Findings& findings) override {
     for (const auto& [dataset, verification] : findings.datasets) {
+      const std::string title = shown_title(dataset) + (dataset.sealed ? "" : ", filling");
       if (verification.ok()) {
-        fmt::print("{}: ok, {}\n", shown_title(dataset), counted(dataset.length, "element"));
+        fmt::print("{}: ok, {}\n", title, counted(dataset.length, "element"));
         continue;
       }
-      fmt::print("{}: DAMAGED: {} of {}, {}\n", shown_title(dataset),
-                 counted(verification.bad_elements.size(), "bad element"), dataset.length,
+      const std::string elements =
+          fmt::format("{} of {}, ", counted(verification.bad_elements.size(), "bad element"), dataset.length);
+      fmt::print("{}: DAMAGED: {}{}\n", title, dataset.sealed ? elements : "",
                  counted(verification.bad_files.size(), "bad file"));
       print_bad_elements("bad elements", verification.bad_elements);
       for (const std::string& problem : verification.bad_files) fmt::print("  {}\n", shown_message(problem));
     }
-    for (const auto& dataset : findings.filling) fmt::print("{}: filling version not checked\n", shown_title(dataset));
     for (const auto& dataset : findings.read_through)
       fmt::print("{}: read-through copy not checked\n", shown_title(dataset));
     print_unreadable(findings.unreadable);
