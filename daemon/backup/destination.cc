@@ -20,7 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 
 /// Lines of text: the store's identity, then the versions that backups have put here.
-constexpr const char* record_name = "backup";
 constexpr size_t step_bytes = 16 * limits::MiB;
 
 Path staged_name(const Path& path) { return Path(path) += unlisted_suffix; }
@@ -33,7 +32,7 @@ bool has_size(const Path& path, uint64_t bytes) {
 /// A mount point has lost+found, and a first backup may have been cut off at its first file.
 bool is_as_good_as_empty(const Path& folder) {
   return std::ranges::all_of(fs::directory_iterator(folder), [](const Path& path) {
-    return path.filename() == "lost+found" || path.filename() == staged_name(record_name);
+    return path.filename() == "lost+found" || path.filename() == staged_name(backup_file_name);
   });
 }
 
@@ -67,8 +66,8 @@ void Destination::claim_folder() {
   if (fs::create_directories(folder_)) disk_.sync_folder(folder_.parent_path());
   if (is_as_good_as_empty(folder_)) save_record();
   const auto read_record = [&] {
-    std::istringstream lines(fs::is_regular_file(folder_ / record_name) ? content_of(folder_ / record_name).value_or("")
-                                                                        : "");
+    std::istringstream lines(
+        fs::is_regular_file(folder_ / backup_file_name) ? content_of(folder_ / backup_file_name).value_or("") : "");
     std::string line;
     if (!std::getline(lines, line) || line != identity_) {
       fail(Code::already_exists, "{} holds something other than a backup of this store; choose an empty folder",
@@ -89,7 +88,7 @@ void Destination::claim_folder() {
 void Destination::save_record() {
   std::string text = identity_ + '\n';
   for (const std::string& name : announced_) text += name + '\n';
-  put(record_name, text);
+  put(backup_file_name, text);
 }
 
 Path Destination::versions_folder() const { return folder_ / versions_folder_name; }

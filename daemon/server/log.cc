@@ -11,6 +11,7 @@
 #include <array>
 
 #include "codec/limits.h"
+#include "system/data_folder.h"
 
 namespace tensorstash::daemon {
 namespace {
@@ -45,7 +46,7 @@ void start_logging() {
 
 void log_to_folder(const std::filesystem::path& folder) try {
   spdlog::default_logger()->sinks() = {
-      std::make_shared<spdlog::sinks::rotating_file_sink_mt>(folder / "daemon.log", limits::MiB, 1)};
+      std::make_shared<spdlog::sinks::rotating_file_sink_mt>(folder / log_file_name, limits::MiB, 1)};
 } catch (const spdlog::spdlog_ex&) {
   // On a full disk, serving without a log beats not serving.
 }

@@ -55,7 +55,7 @@ bool has_sound_format_file(const Path& path) {
 
 /// Files called "lock" and "format" in a folder that was never a store are somebody's own.
 void check_is_free_or_store(const Path& folder) {
-  for (const char* name : {"lock", format_file_name}) {
+  for (const char* name : {lock_file_name, format_file_name}) {
     if (std::filesystem::exists(folder / name) && !holds_store(folder)) {
       fail(Code::invalid_argument, "{} is not a store, and has a file of its own called {}; choose another folder",
            quote(folder.native()), quote(name));
@@ -105,7 +105,7 @@ FolderLock::FolderLock(Disk& disk, const Path& folder) {
   check_is_ours(disk, folder);
   if (!has_format) disk.sync_folder(folder);
 
-  File lock = disk.open(folder / "lock");
+  File lock = disk.open(folder / lock_file_name);
   const bool locked = ::flock(lock.fd.get(), LOCK_EX | LOCK_NB) == 0;
   if (!locked && errno != EWOULDBLOCK) fail_errno("lock " + quote(lock.path.native()));
   struct stat status {};

@@ -3,6 +3,7 @@ import pickle
 import random
 import resource
 import signal
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -361,6 +362,22 @@ def test_part_of_an_element_is_the_same_before_and_after_sealing(stash, name, st
 def test_part_of_an_array_in_a_list_before_sealing(stash, name):
     cached = stash.cache(name, [{"views": [np.zeros(3), np.arange(3)]}] * 2)
     assert cached.slice(0, "views/1", "1,2").tolist() == [1, 2] and name not in stash
+
+
+def test_a_store_among_the_sources_is_no_part_of_the_key(daemons, tmp_path):
+    (tmp_path / "0.txt").write_text("a")
+    stash = daemons.serve(tmp_path)
+
+    def key():
+        return stash.cache("c", lambda index: (tmp_path / f"{index}.txt").read_text(), length=1).key
+
+    before = key()
+    for arguments in (["certificate"], ["token", "create", "t"]):
+        subprocess.run(["tensorstash", "--address", tmp_path, *arguments], check=True, capture_output=True)
+    assert set(os.listdir(tmp_path)) - ts._core.STORE_ENTRIES == {"0.txt"}
+    assert key() == before
+    (tmp_path / "0.txt").write_text("longer")
+    assert key() != before
 
 
 @pytest.mark.parametrize("room_bytes", [0, 300_000])

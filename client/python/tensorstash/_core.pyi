@@ -5,6 +5,7 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 __version__: str
+STORE_ENTRIES: set[str]
 
 class Stash:
     def __init__(

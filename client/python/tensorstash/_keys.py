@@ -13,18 +13,6 @@ from tensorstash import _core, _metadata
 from tensorstash._connection import Connection
 from tensorstash._errors import NotFound
 
-_STORE_ENTRIES = {
-    "authority.pem",
-    "daemon.1.log",
-    "daemon.log",
-    "format",
-    "lock",
-    "socket",
-    "synced",
-    "tokens",
-    "versions",
-}
-
 log = logging.getLogger("tensorstash")
 
 
@@ -67,8 +55,8 @@ def of_things(connection: Connection, *things: object) -> Key:
 def _files_of_store(folder: str) -> list[str]:
     """They change as a cache fills, so they are no part of a key. The user's own files beside them are."""
     with contextlib.suppress(OSError):
-        if not {name.removesuffix(".unlisted") for name in os.listdir(folder)} <= _STORE_ENTRIES:
-            return [os.path.join(folder, name) for name in _STORE_ENTRIES]
+        if not {name.removesuffix(".unlisted") for name in os.listdir(folder)} <= _core.STORE_ENTRIES:
+            return [os.path.join(folder, name) for name in _core.STORE_ENTRIES]
     return [folder]
 
 
