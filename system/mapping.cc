@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <csignal>
+#include <mutex>
 
 #include "codec/limits.h"
 #include "system/process.h"
@@ -29,19 +29,19 @@ void on_bus_error(int signal, siginfo_t* info, void* context) {
   ::raise(SIGBUS);
 }
 
-/// Once in each process, since a forked worker's set-up may replace the handler that it inherited.
 void install_handler() {
-  static std::atomic<uint64_t> installed_in = 0;
-  const uint64_t process = process_generation();
-  if (installed_in.load(std::memory_order_acquire) == process) return;
   struct sigaction action {};
   struct sigaction replaced {};
   action.sa_sigaction = on_bus_error;
   action.sa_flags = SA_SIGINFO | SA_ONSTACK;
   ::sigaction(SIGBUS, &action, &replaced);
   if (replaced.sa_sigaction != on_bus_error) previous_action = replaced;
-  installed_in.store(process, std::memory_order_release);
 }
+
+/// One for each process, since a forked worker's set-up may replace the handler that it inherited.
+struct Installation {
+  std::once_flag once;
+};
 
 }  // namespace
 
@@ -78,7 +78,7 @@ void start_reading(Bytes mapped) {
 }
 
 MappedReads::MappedReads() {
-  install_handler();
+  std::call_once(process_wide<Installation>().once, install_handler);
   mapped_reads = mapped_reads + 1;
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/server/daemon.h"
 
 #include <malloc.h>
+#include <openssl/crypto.h>
 #include <spdlog/spdlog.h>
 #include <unistd.h>
 
@@ -48,6 +49,8 @@ void check_settings(const SettingOptions& options) { load_certificate(load_setti
 
 void run_daemon(const DaemonOptions& options) {
   hold_reloads();
+  // Or OpenSSL would free its state at exit, just as the pools' last threads hand theirs back.
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_ATEXIT, nullptr);
   if (options.detach) systemd::disown();
   std::vector<Fd> inherited = systemd::take_sockets();
   const Settings settings = load_settings(options.settings);

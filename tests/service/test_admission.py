@@ -1,6 +1,7 @@
 """Neither strangers nor one user can keep others from the daemon."""
 
 import os
+import re
 import resource
 import socket
 import ssl
@@ -64,7 +65,7 @@ def test_a_flood_of_strangers_gets_little_and_keeps_nobody_out(tls, clock, clean
         assert is_welcome(say_hello(secured, tls.secret))
     assert keys_in(tls.connect_with_tls().dataset("data")) == list(range(5))
     assert descriptors(tls) < descriptors_before + 1100
-    if "asan" not in Path(f"/proc/{tls.process.pid}/maps").read_text():
+    if not re.search("lib[at]san", Path(f"/proc/{tls.process.pid}/maps").read_text()):
         assert peak_memory(tls) - memory_before < 1024 * 96 * 1024
     clock.advance(6)
     wait_until(lambda: descriptors(tls) < descriptors_before + 10)
