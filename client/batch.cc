@@ -13,7 +13,8 @@ void Batch::add_row(uint64_t index, const std::shared_ptr<const Schema>& schema,
   const auto found = std::ranges::find(latest, structures.end(), schema, &Structure::schema);
   const auto structure = static_cast<uint32_t>(found - structures.begin());
   if (structure == structures.size()) structures.push_back({schema});
-  rows.push_back({index, structure, extents.size(), field_count()});
+  const size_t first_field = field_count();
+  rows.emplace_back() = {index, structure, extents.size(), first_field};
   extents.insert(extents.end(), row_extents, row_extents + schema->extent_count());
 }
 

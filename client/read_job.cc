@@ -5,6 +5,7 @@
 
 #include "codec/fail.h"
 #include "codec/limits.h"
+#include "codec/prefetch.h"
 #include "system/mapping.h"
 #include "system/process.h"
 
@@ -14,6 +15,10 @@ namespace {
 /// A piece is some tens of microseconds of decoding, counted in raw bytes, with a fixed charge for each chunk.
 constexpr size_t piece_cost = 384 * limits::KiB;
 constexpr size_t chunk_cost = 512;
+/// A loader's batches take turns in the last cache, which the stored bytes and other programs go through as well.
+constexpr uint64_t streamed_bytes_min = 5 * limits::MiB;
+/// How much of the next chunk is loaded while one is decoded. From there on, the decoders look ahead themselves.
+constexpr size_t prefetched_bytes = 4 * limits::KiB;
 constexpr size_t spares_max = 32;
 constexpr size_t spare_records_max = 4096;
 
@@ -44,10 +49,10 @@ struct Supply {
     });
   }
 
-  void decode(const RecordSet::Chunk& chunk) const {
-    if (copies.empty()) return records.decode(chunk, field_data.data());
+  void decode(const RecordSet::Chunk& chunk, Stores stores) const {
+    if (copies.empty()) return records.decode(chunk, field_data.data(), stores);
     const std::span<const Copy> own = copies_of(chunk);
-    records.decode(chunk, field_data.data(), [&](uint32_t position, uint64_t offset, Bytes part) {
+    records.decode(chunk, field_data.data(), Stores::cached, [&](uint32_t position, uint64_t offset, Bytes part) {
       for (const Copy& copy : own) {
         if (copy.position == position) copy.placement.copy(offset, part);
       }
@@ -93,6 +98,7 @@ struct ReadJob::Workspace {
   std::vector<Task> tasks;
   /// Positions in `tasks`: where each piece starts, then where the last one ends.
   std::vector<size_t> bounds;
+  Stores stores = Stores::cached;
 
   std::span<Supply> used() { return {supplies.data(), supplies_used}; }
 
@@ -124,7 +130,10 @@ struct ReadJob::Workspace {
   }
 
   void add_row(const View::Origin& origin, const Selection& selection) {
-    if (origin.packing == nullptr) return plans.push_back({add_record(origin, selection, false)});
+    if (origin.packing == nullptr) {
+      plans.emplace_back().place = add_record(origin, selection, false);
+      return;
+    }
     const size_t first_run = runs.size();
     origin.packing->add_runs(origin.index, runs);
     for (const Packing::Run& run : std::span(runs).subspan(first_run)) {
@@ -159,11 +168,12 @@ struct ReadJob::Workspace {
   size_t cut_into_pieces(bool is_use) {
     bounds.assign(1, 0);
     size_t cost = 0;
+    uint64_t all_raw_bytes = 0;
     for (const Supply& supply : used()) {
       uint64_t raw_bytes = 0;
       for (const RecordSet::Chunk& chunk : supply.records.chunks()) {
         if (!supply.needs(chunk)) continue;
-        tasks.push_back({&supply, &chunk});
+        tasks.emplace_back() = {&supply, &chunk};
         raw_bytes += chunk.span.size_bytes;
         cost += chunk.span.size_bytes + chunk_cost;
         if (cost < piece_cost) continue;
@@ -171,7 +181,11 @@ struct ReadJob::Workspace {
         cost = 0;
       }
       if (is_use) supply.source->tally().add(supply.indices.size(), raw_bytes);
+      all_raw_bytes += raw_bytes;
     }
+    stores = all_raw_bytes >= streamed_bytes_min ? Stores::streamed : Stores::cached;
+    // A small rest, such as the label after a picture, is not worth another thread.
+    if (cost > 0 && cost < piece_cost / 4 && bounds.size() > 1) bounds.pop_back();
     if (cost > 0) bounds.push_back(tasks.size());
     return bounds.size() - 1;
   }
@@ -276,10 +290,13 @@ size_t ReadJob::prepare() {
 void ReadJob::do_piece(size_t piece) {
   const Workspace& work = *workspace_;
   const MappedReads guard;
-  for (size_t i = work.bounds[piece]; i < work.bounds[piece + 1]; ++i) {
+  for (size_t i = work.bounds[piece], end = work.bounds[piece + 1]; i < end; ++i) {
     const auto [supply, chunk] = work.tasks[i];
+    if (const RecordSet::Chunk* next = i + 1 < end ? work.tasks[i + 1].chunk : nullptr; next && next->data) {
+      prefetch({next->data, next->size}, 0, prefetched_bytes);
+    }
     try {
-      supply->decode(*chunk);
+      supply->decode(*chunk, work.stores);
     } catch (const Error&) {
       at_fault_ = supply->source;
       throw;

@@ -137,7 +137,7 @@ void decode_chunk(Bytes chunk, std::span<const PartToDecode> parts, const Defini
       plain.emplace_back(part.destination, part.part.size_bytes);
     } else {
       if (!is_numeric(part.part.dtype)) fail(Code::data_loss, "a chunk names a filter for strings");
-      undo_plan(definitions.plan(id), part.part, filtered, part.destination);
+      undo_plan(definitions.plan(id), part.part, filtered, part.destination, part.stores);
     }
   }
   filtered.expect_end("a chunk's last part");

@@ -39,6 +39,7 @@ Codec encode_chunk(std::span<PartToEncode> parts, Codec codec, PlanIds& ids, Buf
 struct PartToDecode {
   Part part;
   uint8_t* destination = nullptr;
+  Stores stores = Stores::cached;
 };
 
 /// Throws DataLoss unless the chunk and its codec declare the sizes of `parts`. Decodes nothing.

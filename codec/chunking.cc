@@ -33,7 +33,7 @@ uint64_t chunk_bytes_of(const Field& field, const uint64_t* extents) {
 void cut_into_chunks(const Schema& schema, const uint64_t* extents, uint64_t raw_bytes, std::vector<ChunkSpan>& out) {
   const auto fields = static_cast<uint32_t>(schema.fields().size());
   if (raw_bytes <= small_element_bytes) {
-    out.push_back({0, fields, 0, static_cast<uint32_t>(raw_bytes)});
+    out.emplace_back() = {0, fields, 0, static_cast<uint32_t>(raw_bytes)};
     return;
   }
   bool sharing = false;

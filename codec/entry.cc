@@ -36,7 +36,7 @@ std::optional<Entry> Entry::at(Bytes bytes) {
   return std::nullopt;
 }
 
-Entry Entry::take(ByteReader& in, EntryType expected) {
+[[gnu::flatten]] Entry Entry::take(ByteReader& in, EntryType expected) {
   const std::optional<Entry> entry = at(in.rest());
   if (!entry || entry->type != expected) {
     fail(Code::data_loss, "its {} is damaged or cut short", type_names[static_cast<size_t>(expected)]);

@@ -115,14 +115,14 @@ void RecordSet::add_entry(uint64_t index, const Entry& entry, const Definitions&
   if (raw_bytes <= small_element_bytes) {
     const Chunk chunk{records_.size() - 1, 0, spans_[0], nullptr, in.remaining()};
     check_sizes(chunk, in.rest());
-    if (selects(record, chunk.span)) chunks_.push_back(chunk);
+    if (selects(record, chunk.span)) chunks_.emplace_back() = chunk;
   } else {
     uint64_t distance = in.varint();
     for (uint32_t ordinal = 0; ordinal < spans_.size(); ++ordinal) {
       const uint64_t size = in.varint(std::min<uint64_t>(distance, 2 * limits::chunk_bytes), "a chunk's stored size");
       if (selects(record, spans_[ordinal])) {
         ByteReader stored(chunk_at(distance, size));
-        chunks_.push_back({records_.size() - 1, ordinal, spans_[ordinal], stored.rest().data(), size});
+        chunks_.emplace_back() = {records_.size() - 1, ordinal, spans_[ordinal], stored.rest().data(), size};
         check_sizes(chunks_.back(), Entry::take(stored, EntryType::chunk).body);
       }
       distance -= size;
@@ -133,7 +133,7 @@ void RecordSet::add_entry(uint64_t index, const Entry& entry, const Definitions&
 }
 
 RecordSet::Record& RecordSet::begin_record(uint64_t index, uint32_t schema, size_t first_extent, uint64_t raw_bytes) {
-  records_.push_back({index, 0, schema, first_extent, field_count_, chunks_.size(), chunks_.size()});
+  records_.emplace_back() = {index, 0, schema, first_extent, field_count_, chunks_.size(), chunks_.size()};
   field_count_ += schemas_[schema]->fields().size();
   spans_.clear();
   cut_into_chunks(*schemas_[schema], extents_.data() + first_extent, raw_bytes, spans_);
@@ -176,7 +176,7 @@ void RecordSet::check_sizes(const Chunk& chunk, Bytes body) const {
   check_chunk(body, parts);
 }
 
-void RecordSet::decode(const Chunk& chunk, uint8_t* const* field_data, const Observer& observer) const {
+void RecordSet::decode(const Chunk& chunk, uint8_t* const* field_data, Stores stores, const Observer& observer) const {
   const Record& record = records_[chunk.record];
   std::vector<PartToDecode>& parts = scratch_parts();
   bool skips = false;
@@ -184,14 +184,14 @@ void RecordSet::decode(const Chunk& chunk, uint8_t* const* field_data, const Obs
                 [&](uint32_t field, const Part& part) {
                   uint8_t* const start = field_data[record.first_field + field];
                   skips = skips || start == nullptr;
-                  parts.push_back({part, start != nullptr ? start + part.offset_bytes : nullptr});
+                  parts.emplace_back() = {part, start != nullptr ? start + part.offset_bytes : nullptr, stores};
                 });
   if (skips) {
     thread_local Buffer discarded;
     discarded.resize(chunk.span.size_bytes);
     uint8_t* next = discarded.data();
     for (PartToDecode& part : parts) {
-      if (part.destination == nullptr) part.destination = next;
+      if (part.destination == nullptr) part = {part.part, next};
       next += part.part.size_bytes;
     }
   }

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "codec/fail.h"
+#include "codec/prefetch.h"
 #include "system/process.h"
 
 namespace tensorstash {
@@ -13,7 +14,6 @@ namespace {
 constexpr size_t group_size = 32;
 /// The processor drops prefetches if it is given many more lines at once than these records have.
 constexpr size_t records_ahead = 6;
-constexpr uint64_t cache_line_bytes = 64;
 constexpr uint64_t prefetched_bytes_max = 1024;
 /// Each takes two of the 65,530 mappings that Linux allows a process.
 constexpr size_t mapped_segments_max = 16'384;
@@ -24,13 +24,11 @@ bool fits_in_memory(uint64_t bytes) {
 }
 
 /// Starts loading the first line of a record's own entry, or `all` of it.
-/// As a function of its own, GCC would find that it has no effect and drop the calls.
-[[gnu::always_inline]] inline void prefetch(Bytes segment, IndexEntry entry, bool all) {
+[[gnu::always_inline]] inline void prefetch_record(Bytes segment, IndexEntry entry, bool all) {
   const uint64_t bytes = all && entry.reach() <= small_element_bytes
                              ? std::min(entry.reach(), prefetched_bytes_max) + cache_line_bytes
                              : 1;
-  const uint64_t end = std::min<uint64_t>(entry.head() + bytes, segment.size());
-  for (uint64_t offset = entry.head(); offset < end; offset += cache_line_bytes) __builtin_prefetch(&segment[offset]);
+  prefetch(segment, entry.head(), bytes);
 }
 
 }  // namespace
@@ -65,11 +63,11 @@ void MappedVersion::add_records(std::span<const uint64_t> indices, RecordSet& re
         segment = &hold_segment(indices[i], entry, records);
       }
       segments[i] = segment;
-      prefetch(segment->mapping.bytes(), entry, i < records_ahead);
+      prefetch_record(segment->mapping.bytes(), entry, i < records_ahead);
     }
     for (size_t i = 0; i < count; ++i) {
       if (const size_t next = i + records_ahead; next < count) {
-        prefetch(segments[next]->mapping.bytes(), IndexEntry(entries[next]), true);
+        prefetch_record(segments[next]->mapping.bytes(), IndexEntry(entries[next]), true);
       }
       const IndexEntry entry(entries[i]);
       records.add_stored(indices[i], entry.segment(), segments[i]->mapping.bytes(), entry.head(),

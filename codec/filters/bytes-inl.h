@@ -16,13 +16,22 @@ inline void translate(const uint8_t* table, const uint8_t* in, size_t count, uin
   for (size_t i = 0; i < count; i += vector_bytes) put(d8, lookup[get(d8, in, i)], out, i);
 }
 
+inline void stream(const uint8_t* in, size_t count, uint8_t* out) {
+  constexpr size_t line_bytes = 64;
+  const size_t begin = std::min(count, (0 - reinterpret_cast<uintptr_t>(out)) % line_bytes);
+  const size_t end = count - (count - begin) % line_bytes;
+  if (begin > 0) std::memcpy(out, in, begin);
+  for (size_t i = begin; i < end; i += vector_bytes) hn::Stream(get(d8, in, i), d8, out + i);
+  if (end < count) std::memcpy(out + end, in + end, count - end);
+}
+
 /// The vector at `index`, with zeros from `count` on.
 HWY_INLINE ByteVector get_before(const uint8_t* in, size_t index, size_t count) {
   const ByteVector v = get(d8, in, index);
   return HWY_LIKELY(index + vector_bytes <= count) ? v : hn::IfThenElseZero(hn::FirstN(d8, count - index), v);
 }
 
-/// Expands from `offset` on. The bound matters only if the input has changed since `from` was measured.
+/// Expands from `offset` on. The bound matters only for damaged input.
 HWY_INLINE ByteVector expand(uint64_t bits, Bytes from, size_t offset) {
   return expand(d8, bits, from.data() + std::min(offset, from.size()));
 }
@@ -67,7 +76,6 @@ HWY_INLINE void read_blocks(const uint8_t* packed, size_t count, Body body) {
   std::array<uint64_t, width> planes;
   size_t i = 0;
   for (; i + block_values <= count; i += block_values, packed += 8 * width) {
-    fetch_ahead(packed);
     for (size_t k = 0; k < width; ++k) planes[k] = load<uint64_t>(packed + 8 * k);
     body(i, planes);
   }
@@ -137,7 +145,7 @@ inline size_t count_escapes(unsigned width, const uint8_t* packed, size_t count)
 }
 
 template <unsigned width, bool escaping>
-void unpack_bits(const uint8_t* packed, size_t count, Bytes escapes, uint8_t* out) {
+size_t unpack_bits(const uint8_t* packed, size_t count, Bytes escapes, uint8_t* out) {
   size_t escaped = 0;
   read_blocks<width>(packed, count, [&](size_t i, const std::array<uint64_t, width>& planes) HWY_ATTR {
     for (size_t j = 0; j < block_values; j += vector_bytes) {
@@ -152,11 +160,13 @@ void unpack_bits(const uint8_t* packed, size_t count, Bytes escapes, uint8_t* ou
       put(d8, v, out, i + j);
     }
   });
+  return escaped;
 }
 
-inline void unpack_bits_of(unsigned width, const uint8_t* packed, size_t count, Bytes escapes, uint8_t* out) {
-  with_width(width, [&](auto fixed) HWY_ATTR {
-    (escapes.empty() ? unpack_bits<fixed, false> : unpack_bits<fixed, true>)(packed, count, escapes, out);
+inline size_t unpack_bits_of(unsigned width, const uint8_t* packed, size_t count, Bytes escapes, uint8_t* out) {
+  return with_width(width, [&](auto fixed) HWY_ATTR {
+    return (escapes.data() == nullptr ? unpack_bits<fixed, false> : unpack_bits<fixed, true>)(packed, count, escapes,
+                                                                                              out);
   });
 }
 
@@ -175,15 +185,16 @@ inline size_t partition(unsigned width, const uint8_t* in, size_t count, uint8_t
   return passed;
 }
 
-inline void merge(unsigned width, const uint8_t* flags, Bytes lows, Bytes highs, size_t count, uint8_t* out) {
+inline size_t merge(unsigned width, const uint8_t* flags, Bytes lows, Bytes highs, size_t count, uint8_t* out) {
   const ByteVector limit = hn::Set(d8, static_cast<uint8_t>(1 << width));
   size_t passed = 0;
   for (size_t i = 0; i < count; i += vector_bytes) {
-    const uint64_t high = load<uint64_t>(flags + i / 8) & low_bits(vector_bytes);
+    const uint64_t high = load<uint64_t>(flags + i / 8) & low_bits(std::min(vector_bytes, count - i));
     const ByteVector large = hn::Add(expand(high, highs, passed), limit);
     put(d8, hn::IfThenElse(mask_of(high), large, expand(~high, lows, i - passed)), out, i);
     passed += hwy::PopCount(high);
   }
+  return passed;
 }
 
 template <int distance>
@@ -242,7 +253,7 @@ inline GroupSizes measure_groups(Bytes widths) {
   return {tops, hn::GetLane(hn::SumOfLanes(d64, sums)) - tops};
 }
 
-inline void unpack_groups(const uint8_t* widths, Bytes tops, Bytes lower, size_t count, uint8_t* out) {
+inline GroupSizes unpack_groups(const uint8_t* widths, Bytes tops, Bytes lower, size_t count, uint8_t* out) {
   const ByteVector group = hn::ShiftRight<3>(iota(d8));
   const ByteVector ordinal = hn::Add(hn::And(iota(d8), hn::Set(d8, 7)), hn::Set(d8, 1));
   GroupSizes read;
@@ -250,12 +261,12 @@ inline void unpack_groups(const uint8_t* widths, Bytes tops, Bytes lower, size_t
     const ByteVector width = hn::TableLookupBytes(hn::BitCast(d8, hn::Set(d64, load<uint64_t>(widths + i / 8))), group);
     const uint64_t top = bits_of(d8, hn::Eq(ordinal, width));
     const uint64_t below = bits_of(d8, hn::Lt(ordinal, width));
-    fetch_ahead(lower.data() + read.lower);
     const ByteVector planes = hn::Or(expand(top, tops, read.tops), expand(below, lower, read.lower));
     put(d64, transpose_bits(hn::BitCast(d64, planes)), out + i);
     read.tops += hwy::PopCount(top);
     read.lower += hwy::PopCount(below);
   }
+  return read;
 }
 
 }  // namespace tensorstash::filters::HWY_NAMESPACE

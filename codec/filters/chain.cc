@@ -4,14 +4,7 @@
 #include "codec/fail.h"
 
 namespace tensorstash::filters {
-namespace {
-
 using enum Step::Kind;
-
-constexpr size_t bytes_for(size_t bits) { return (bits + 7) / 8; }
-Codec codec_of(const Step& step) { return step.kind == snappy ? Codec::snappy : Codec::zstd; }
-
-}  // namespace
 
 void put_compressed(Codec codec, Bytes stream, Buffer& out) {
   thread_local Buffer compressed;
@@ -50,6 +43,9 @@ void encode_chain(const Kernels& kernels, const Step* step, Bytes stream, Buffer
     if (step->side.empty()) return out.put(side);
     encode_chain(kernels, step->side.data(), side, out, scratch);
   };
+  const auto put_count = [&](size_t handed_on) {
+    if (count >= counted_stream_bytes_min) out.put_varint(handed_on);
+  };
   switch (step->kind) {
     case rank:
       kernels.translate(step->ranks.data(), stream.data(), count, scratch);
@@ -63,12 +59,14 @@ void encode_chain(const Kernels& kernels, const Step* step, Bytes stream, Buffer
       const size_t escaped = kernels.pack_bits(step->width, stream.data(), count, packed, scratch);
       const Bytes escapes(room(escaped), escaped);
       if (!step->side.empty()) put_side({packed, size});
+      put_count(escaped);
       return hand_on(escapes);
     }
     case bucket: {
       uint8_t* lows = scratch + padded(count);
       const size_t highs =
           kernels.partition(step->width, stream.data(), count, out.extend(bytes_for(count)), lows, scratch);
+      put_count(highs);
       kernels.pack_bits(step->width, lows, count - highs, out.extend(bytes_for((count - highs) * step->width)),
                         nullptr);
       return hand_on({room(highs), highs});
@@ -99,72 +97,8 @@ void encode_chain(const Kernels& kernels, const Step* step, Bytes stream, Buffer
     }
     case snappy:
     case zstd:
-      return put_compressed(codec_of(*step), stream, out);
+      return put_compressed(step->codec(), stream, out);
   }
-}
-
-const uint8_t* decode_chain(const Kernels& kernels, const Step* step, size_t count, ByteReader& in, uint8_t* out,
-                            uint8_t* scratch) {
-  if (count == 0) return out;
-  const auto room = [&](size_t size) { return std::exchange(scratch, scratch + padded(size)); };
-  const auto read = [&](const Step* first, size_t size) -> Bytes {
-    if (first == nullptr || first->kind == raw) return in.take(size);
-    uint8_t* target = room(size);
-    return {decode_chain(kernels, first, size, in, target, scratch), size};
-  };
-  const auto read_in_place = [&](size_t size) { return decode_chain(kernels, step + 1, size, in, out, scratch); };
-  const Step* side = step->side.empty() ? nullptr : step->side.data();
-  switch (step->kind) {
-    case rank:
-      kernels.translate(step->symbols.data(), read_in_place(count), count, out);
-      break;
-    case delta:
-      kernels.lanes(1).undelta(1, read_in_place(count), count, out);
-      break;
-    case tier: {
-      const uint8_t* packed = read(side, bytes_for(count * step->width)).data();
-      const Bytes escapes = read(step + 1, kernels.count_escapes(step->width, packed, count));
-      kernels.unpack_bits(step->width, packed, count, escapes, out);
-      break;
-    }
-    case bucket: {
-      const uint8_t* flags = in.take(bytes_for(count)).data();
-      const size_t low_count = count - kernels.count_escapes(1, flags, count);
-      uint8_t* lows = room(low_count);
-      kernels.unpack_bits(step->width, in.take(bytes_for(low_count * step->width)).data(), low_count, {}, lows);
-      kernels.merge(step->width, flags, {lows, low_count}, read(step + 1, count - low_count), count, out);
-      break;
-    }
-    case groups: {
-      const Bytes widths = read(step + 1, bytes_for(count));
-      const GroupSizes sizes = kernels.measure_groups(widths);
-      const Bytes tops = read(side, sizes.tops);
-      kernels.unpack_groups(widths.data(), tops, in.take(sizes.lower), count, out);
-      break;
-    }
-    case trim: {
-      const size_t kept = count - in.varint(count, "the length of a run");
-      const auto last = in.fixed<uint8_t>();
-      const uint8_t* start = read_in_place(kept);
-      if (start != out) std::memcpy(out, start, kept);
-      std::memset(out + kept, last, count - kept);
-      break;
-    }
-    case raw:
-      return in.take(count).data();
-    case bits: {
-      const auto width = static_cast<unsigned>(in.varint(8, "a bit width"));
-      const uint8_t* packed = in.take(bytes_for(count * width)).data();
-      if (width == 8) return packed;
-      if (width == 0) std::memset(out, 0, count);
-      if (width > 0) kernels.unpack_bits(width, packed, count, {}, out);
-      break;
-    }
-    case snappy:
-    case zstd:
-      return take_compressed(codec_of(*step), in, {out, count});
-  }
-  return out;
 }
 
 }  // namespace tensorstash::filters

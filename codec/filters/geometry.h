@@ -5,6 +5,7 @@
 
 #include "codec/bytes.h"
 #include "codec/filters/part.h"
+#include "codec/filters/stages.h"
 
 namespace tensorstash::filters {
 
@@ -32,6 +33,10 @@ inline size_t span_of(const Part& part, size_t axes) {
 inline size_t interleaved_channels(const Part& part) {
   const size_t channels = span_of(part, 1);
   return values_per_item(part.dtype) == 1 && channels <= 4 && value_count(part) % channels == 0 ? channels : 1;
+}
+
+inline size_t planes_of(const Prediction& prediction, const Part& part) {
+  return prediction.planar ? interleaved_channels(part) : 1;
 }
 
 /// The distance between neighbours along the axis with `axes` axes after it, once lanes lie in `planes` planes.

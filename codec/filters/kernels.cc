@@ -4,6 +4,7 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "codec/filters/kernels.cc"
+#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
@@ -30,7 +31,9 @@ const Kernels* target_kernels() {
       merge,
       pack_groups,
       measure_groups,
-      unpack_groups};
+      unpack_groups,
+      stream,
+      hwy::FlushStream};
   return &all;
 }
 

@@ -72,20 +72,24 @@ void delta(size_t stride, const uint8_t* in, size_t count, uint8_t* out) {
 
 /// For strides of a vector or more.
 template <class D>
-HWY_INLINE void undelta_far(D d, size_t stride, const uint8_t* in, size_t count, uint8_t* out) {
-  if (in != out) std::memcpy(out, in, std::min(stride, count) * sizeof(hn::TFromD<D>));
-  emit(d, stride, count, out, [&](size_t i) HWY_ATTR { return hn::Add(get(d, in, i), get(d, out, i - stride)); });
+HWY_INLINE void undelta_far(D d, size_t stride, const uint8_t* in, size_t done, size_t count, uint8_t* out) {
+  constexpr size_t size = sizeof(hn::TFromD<D>);
+  const size_t first = std::min(stride - std::min(stride, done), count);
+  uint8_t* const to = out + done * size;
+  if (first > 0 && in != to) std::memcpy(to, in, first * size);
+  emit(d, first, count, to,
+       [=](size_t i) HWY_ATTR { return hn::Add(get(d, in, i), get(d, out, done + i - stride)); });
 }
 
 /// For strides within a vector: a prefix sum in `rounds` doublings, plus the last stride of the vector before.
 template <typename Lane, size_t rounds = 1>
-void undelta_near(size_t stride, const uint8_t* in, size_t count, uint8_t* out) {
+void undelta_near(size_t stride, const uint8_t* in, size_t done, size_t count, uint8_t* out) {
   constexpr PermuteTag bytes;
   constexpr size_t size = hn::MaxLanes(bytes);
   const hn::Repartition<Lane, PermuteTag> d;
   const size_t distance = stride * sizeof(Lane);
   if constexpr (sizeof(Lane) << rounds < size) {
-    if (distance << rounds < size) return undelta_near<Lane, rounds + 1>(stride, in, count, out);
+    if (distance << rounds < size) return undelta_near<Lane, rounds + 1>(stride, in, done, count, out);
   }
   std::array<hn::Vec<PermuteTag>, rounds> earlier{};
   auto phase = iota(bytes);
@@ -97,8 +101,8 @@ void undelta_near(size_t stride, const uint8_t* in, size_t count, uint8_t* out) 
   const auto carried = hn::Add(phase, hn::Set(bytes, static_cast<uint8_t>(size - distance)));
   const auto moved = [&](auto v, auto indices)
                          HWY_ATTR { return hn::BitCast(d, permute(hn::BitCast(bytes, v), indices)); };
-  auto sums = hn::Zero(d);
-  emit(d, 0, count, out, [&](size_t i) HWY_ATTR {
+  auto sums = done == 0 ? hn::Zero(d) : get(d, out, done - hn::Lanes(d));
+  emit(d, 0, count, out + done * sizeof(Lane), [&](size_t i) HWY_ATTR {
     auto v = get(d, in, i);
     for (const auto& indices : earlier) v = hn::Add(v, moved(v, indices));
     return sums = hn::Add(v, moved(sums, carried));
@@ -106,11 +110,11 @@ void undelta_near(size_t stride, const uint8_t* in, size_t count, uint8_t* out) 
 }
 
 template <typename Lane>
-void undelta(size_t stride, const uint8_t* in, size_t count, uint8_t* out) {
+void undelta(size_t stride, const uint8_t* in, size_t done, size_t count, uint8_t* out) {
   const size_t distance = stride * sizeof(Lane);
-  if (distance < hn::MaxLanes(PermuteTag())) return undelta_near<Lane>(stride, in, count, out);
-  if (distance < vector_bytes) return undelta_far(hn::Repartition<Lane, PermuteTag>(), stride, in, count, out);
-  undelta_far(hn::ScalableTag<Lane>(), stride, in, count, out);
+  if (distance < hn::MaxLanes(PermuteTag())) return undelta_near<Lane>(stride, in, done, count, out);
+  if (distance < vector_bytes) return undelta_far(hn::Repartition<Lane, PermuteTag>(), stride, in, done, count, out);
+  undelta_far(hn::ScalableTag<Lane>(), stride, in, done, count, out);
 }
 
 /// Calls `body` with `fold` as a constant.
@@ -139,24 +143,57 @@ void split(Fold fold, const uint8_t* lanes, size_t count, uint8_t* planes, size_
   });
 }
 
+/// Makes lanes of `size` bytes from the vectors that `plane(k)` gives, the lowest bytes first.
+template <size_t size, size_t first = 0, class Plane>
+HWY_INLINE std::array<ByteVector, size> lanes_from(Plane plane) {
+  if constexpr (size == 1) {
+    return {plane(first)};
+  } else {
+    constexpr size_t half = size / 2;
+    const std::array<ByteVector, half> low = lanes_from<half, first>(plane);
+    const std::array<ByteVector, half> high = lanes_from<half, first + half>(plane);
+    std::array<ByteVector, size> lanes{};
+    for (size_t j = 0; j < half; ++j) zip<half>(low[j], high[j], lanes[2 * j], lanes[2 * j + 1]);
+    return lanes;
+  }
+}
+
+/// Calls `finish(vector, index)` for each vector of lanes that the planes make, and writes what it returns.
+template <class D, class Finish>
+HWY_INLINE void emit_joined(D d, const uint8_t* const* planes, size_t count, uint8_t* lanes, Finish finish) {
+  constexpr size_t size = sizeof(hn::TFromD<D>);
+  std::array<const uint8_t*, size> from;  // A copy, which stores to `lanes` cannot alias.
+  std::copy_n(planes, size, from.begin());
+  const auto joined = [&](size_t i) HWY_ATTR {
+    return lanes_from<size>([&](size_t k) HWY_ATTR { return get(d8, from[k], i); });
+  };
+  size_t i = 0;
+  while (i + vector_bytes <= count) {
+    for (const ByteVector v : joined(i)) {
+      put(d, finish(hn::BitCast(d, v), i), lanes, i);
+      i += hn::Lanes(d);
+    }
+  }
+  if (i == count) return;
+  const std::array<ByteVector, size> last = joined(i);
+  emit(d, i, count, lanes,
+       [&](size_t at) HWY_ATTR { return finish(hn::BitCast(d, last[(at - i) / hn::Lanes(d)]), at); });
+}
+
 template <typename Lane>
-void join(Fold fold, const uint8_t* const* planes, size_t count, uint8_t* lanes) {
+void join(Fold fold, const uint8_t* const* planes, size_t stride, size_t count, uint8_t* lanes) {
   const hn::ScalableTag<Lane> d;
-  const hn::Rebind<uint8_t, decltype(d)> bytes;
-  std::array<const uint8_t*, sizeof(Lane)> from;  // A copy, which stores to `lanes` cannot alias.
-  std::copy_n(planes, from.size(), from.begin());
   with_fold(fold, [=](auto fixed) HWY_ATTR {
-    emit(d, 0, count, lanes, [=](size_t i) HWY_ATTR {
-      for (const uint8_t* plane : from) fetch_ahead(plane + i);
-      auto v = extend(d, get(bytes, from.back(), i));
-      if constexpr (sizeof(Lane) > 1) {
-        for (size_t k = sizeof(Lane) - 1; k-- > 0;) v = hn::Or(hn::ShiftLeft<8>(v), extend(d, get(bytes, from[k], i)));
-      }
+    const auto unfold = [=](auto v, size_t /*index*/) HWY_ATTR {
       const auto half = hn::ShiftRight<1>(v);
       if constexpr (fixed == Fold::zigzag) v = hn::Xor(half, hn::Sub(hn::Zero(d), hn::And(v, hn::Set(d, 1))));
       if constexpr (fixed == Fold::rotate) v = hn::Or(half, hn::ShiftLeft<8 * sizeof(Lane) - 1>(v));
       return v;
-    });
+    };
+    if (stride == 0) return emit_joined(d, planes, count, lanes, unfold);
+    const uint8_t* earlier = lanes - stride * sizeof(Lane);
+    emit_joined(d, planes, count, lanes,
+                [=](auto v, size_t i) HWY_ATTR { return hn::Add(unfold(v, i), get(d, earlier, i)); });
   });
 }
 

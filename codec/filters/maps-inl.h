@@ -109,10 +109,8 @@ size_t look_up(const uint8_t* table, const uint8_t* indices, size_t count, uint8
     const std::array<ByteTable, 4> bytes = {plane(0), plane(1), plane(2), plane(3)};
     for (; i + vector_bytes <= count; i += vector_bytes) {
       const ByteVector at = get(d8, indices, i);
-      uint8_t* to = lanes + i * sizeof(Lane);
-      if constexpr (sizeof(Lane) == 2) hn::StoreInterleaved2(bytes[0][at], bytes[1][at], d8, to);
-      if constexpr (sizeof(Lane) == 4)
-        hn::StoreInterleaved4(bytes[0][at], bytes[1][at], bytes[2][at], bytes[3][at], d8, to);
+      const auto found = lanes_from<sizeof(Lane)>([&](size_t k) HWY_ATTR { return bytes[k][at]; });
+      for (size_t j = 0; j < found.size(); ++j) put(d8, found[j], lanes, i * sizeof(Lane) + j * vector_bytes);
     }
   }
   return i;

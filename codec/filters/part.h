@@ -19,4 +19,8 @@ struct Part {
   size_t size_bytes = 0;
 };
 
+/// How decoded bytes are written. Streaming them past the cache saves reading each line first, and leaves the cache to
+/// the stored bytes. It pays where they would have left the cache before their use.
+enum class Stores : bool { cached, streamed };
+
 }  // namespace tensorstash

@@ -3,7 +3,7 @@
 #include <cfenv>
 
 #include "codec/fail.h"
-#include "codec/filters/chain.h"
+#include "codec/filters/lane_reader.h"
 #include "codec/filters/table.h"
 #include "codec/limits.h"
 
@@ -12,6 +12,12 @@ namespace filters {
 namespace {
 
 using enum ValueMap::Kind;
+
+/// The size of a tile's lanes. Streamed stores hold the processor up less if they come in short bursts.
+constexpr size_t cached_tile_bytes = 4 * limits::KiB;
+constexpr size_t streamed_tile_bytes = 2 * limits::KiB;
+/// Below this, waiting for streamed stores to finish costs more than they save.
+constexpr size_t streamed_part_bytes_min = 16 * limits::KiB;
 
 /// Rounds to nearest while it lives, whatever mode the program has set.
 class NearestRounding {
@@ -36,6 +42,7 @@ class NearestRounding {
 
 struct Scratch {
   Buffer bytes;
+  Buffer tile;
   Patches patches;
   Table table;
   TableIndex index;
@@ -56,8 +63,8 @@ bool suits(const Plan& plan, const Part& part) {
          part.size_bytes <= limits::chunk_bytes && (part.size_bytes & (plan.map.value_bytes - 1)) == 0;
 }
 
-size_t planes_of(const Prediction& prediction, const Part& part) {
-  return prediction.planar ? interleaved_channels(part) : 1;
+bool is_raw_bytes(const Plan& plan) {
+  return plan.chains.size() == 1 && plan.chains[0][0].kind == Step::Kind::raw && plan.prediction.fold == Fold::none;
 }
 
 void write_patches(const Patches& patches, size_t value_bytes, const uint8_t* data, Buffer& out) {
@@ -72,8 +79,9 @@ void write_patches(const Patches& patches, size_t value_bytes, const uint8_t* da
 /// The patches of a part, which come before its lanes and are applied after them.
 class PatchReader {
  public:
-  PatchReader(ByteReader& in, size_t count, size_t value_bytes) : gaps_(in) {
+  PatchReader(ByteReader& in, size_t count, size_t value_bytes) {
     size_t patches = in.varint(count, "the number of patches");
+    if (patches == 0) return;
     gaps_ = in;
     const size_t size = patches * value_bytes;
     while (patches-- > 0) in.varint();
@@ -89,14 +97,14 @@ class PatchReader {
   }
 
  private:
-  ByteReader gaps_;
+  ByteReader gaps_{{}};
   Bytes values_;
 };
 
 bool index_own_table(const ValueMap& map, const Part& part, const uint8_t* data, uint8_t* lanes, Buffer& out) {
   const size_t channels = extent_of(part, map.channel_axis);
   if (channels > Table::channels_max) return false;
-  auto& [bytes, patches, table, index] = thread_scratch();
+  auto& [bytes, tile, patches, table, index] = thread_scratch();
   table.reset(map.value_bytes, channels);
   index.rebuild(table);
   if (!index.learn(table, part, map.channel_axis, data)) return false;
@@ -131,41 +139,33 @@ bool write_lanes(const Kernels& kernels, const Plan& plan, const Part& part, con
   return true;
 }
 
-/// Reads the lanes and undoes their prediction. `target` takes the result if it is given, and scratch if not.
-const uint8_t* read_lanes(const Kernels& kernels, const Plan& plan, const Part& part, ByteReader& in, uint8_t* target) {
-  const size_t count = value_count(part);
-  const size_t lane_bytes = plan.map.lane_bytes;
-  const size_t pitch = padded(count);
-  uint8_t* const first = thread_scratch().take(2 * lane_bytes * pitch + chain_scratch_bytes(count));
-  uint8_t* const second = first + lane_bytes * pitch;
-  if (plan.lane_codec != Codec::none) return take_compressed(plan.lane_codec, in, {first, count * lane_bytes});
-  std::array<const uint8_t*, lane_bytes_max> byte_planes;
-  for (size_t k = 0; k < lane_bytes; ++k) {
-    byte_planes[k] = decode_chain(kernels, plan.chains[k].data(), count, in, first + k * pitch, second);
+/// Reads the lanes and writes their values. `values` is the table, for the maps that have one.
+[[gnu::flatten]] void read_values(const Plan& plan, const Part& part, const Table* values, ByteReader& in, uint8_t* out, Stores stores) {
+  const Kernels& vector = kernels();
+  const ValueMap& map = plan.map;
+  // Labels, mostly, which cost more to set up for than to read.
+  if (part.size_bytes == map.value_bytes && map.kind == narrow && is_raw_bytes(plan)) {
+    return vector.lanes(1).widen(map, in.take(1).data(), 1, out);
   }
-
-  // Single bytes are worked on in place, which keeps more of them in cache.
-  uint8_t* const work = lane_bytes == 1 ? first : second;
-  const Prediction& prediction = plan.prediction;
-  const LaneKernels& lane_kernels = kernels.lanes(lane_bytes);
-  const size_t planes = planes_of(prediction, part);
-  const auto output = [&](size_t deltas_left) {
-    return deltas_left == 0 && planes == 1 && target != nullptr ? target : work;
-  };
-  const uint8_t* lanes = byte_planes[0];
-  size_t left = prediction.deltas.size();
-  if (lane_bytes > 1 || prediction.fold != Fold::none || output(left) == target) {
-    lane_kernels.join(prediction.fold, byte_planes.data(), count, output(left));
-    lanes = output(left);
+  Scratch& scratch = thread_scratch();
+  const bool streams = stores == Stores::streamed && part.size_bytes >= streamed_part_bytes_min;
+  const size_t tile_lanes = (streams ? streamed_tile_bytes : cached_tile_bytes) >> std::countr_zero(map.lane_bytes);
+  if (streams) scratch.tile.reserve(tile_lanes * map.value_bytes);
+  LaneReader reader(vector, plan, part, in, map.kind == identity && !streams ? out : nullptr, tile_lanes, scratch.bytes);
+  for (size_t first = 0, all = value_count(part); first < all; first += tile_lanes) {
+    const uint8_t* lanes = reader.tile_at(first);
+    const size_t count = std::min(tile_lanes, all - first);
+    const size_t offset = first * map.value_bytes;
+    const Part tile{part.dtype, part.shape, part.offset_bytes + offset, count * map.value_bytes};
+    uint8_t* const to = streams ? scratch.tile.data() : out + offset;
+    if (values != nullptr) {
+      values->look_up(vector, tile, map.channel_axis, lanes, to);
+    } else if (map.kind != identity) {
+      vector.lanes(map.lane_bytes).widen(map, lanes, count, to);
+    }
+    if (streams) vector.stream(map.kind == identity ? lanes : to, tile.size_bytes, out + offset);
   }
-  while (left-- > 0) {
-    lane_kernels.undelta(delta_stride(part, prediction.deltas[left], planes), lanes, count, output(left));
-    lanes = output(left);
-  }
-  if (planes == 1) return lanes;
-  if (target == nullptr) target = work == first ? second : first;
-  lane_kernels.interleave(planes, lanes, count, target);
-  return target;
+  if (streams) vector.finish_streams();
 }
 
 }  // namespace
@@ -217,33 +217,27 @@ bool apply_plan(const Plan& plan, const Part& part, const uint8_t* data, Buffer&
   return false;
 }
 
-void undo_plan(const Plan& plan, const Part& part, ByteReader& in, uint8_t* out) {
+void undo_plan(const Plan& plan, const Part& part, ByteReader& in, uint8_t* out, Stores stores) {
   const ValueMap& map = plan.map;
   if (!suits(plan, part)) {
     fail(Code::data_loss, "filters for values of {} bytes cannot give {} bytes of {}", map.value_bytes, part.size_bytes,
          name_of(part.dtype));
   }
-  const Kernels& vector = kernels();
-  const size_t count = value_count(part);
-  const auto lanes = [&] { return read_lanes(vector, plan, part, in, map.kind == identity ? out : nullptr); };
-  if (map.kind == identity) {
-    lanes();
-  } else if (map.kind == narrow) {
-    vector.lanes(map.lane_bytes).widen(map, lanes(), count, out);
-  } else if (map.kind == own_table) {
+  const auto read = [&](const Table* values) { read_values(plan, part, values, in, out, stores); };
+  if (map.kind == own_table) {
     Table& own = thread_scratch().table;
     own.read(map.value_bytes, in);
-    own.look_up(vector, part, map.channel_axis, lanes(), out);
-  } else {
-    PatchReader patches(in, count, map.value_bytes);
-    if (map.kind == table) {
-      map.table->table().look_up(vector, part, map.channel_axis, lanes(), out);
-    } else {
-      const NearestRounding rounding;
-      vector.lanes(map.lane_bytes).widen(map, lanes(), count, out);
-    }
-    patches.apply(count, map.value_bytes, out);
+    return read(&own);
   }
+  if (!map.has_patches()) return read(nullptr);
+  PatchReader patches(in, value_count(part), map.value_bytes);
+  if (map.kind == table) {
+    read(&map.table->table());
+  } else {
+    const NearestRounding rounding;
+    read(nullptr);
+  }
+  patches.apply(value_count(part), map.value_bytes, out);
 }
 
 }  // namespace tensorstash

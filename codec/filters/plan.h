@@ -26,6 +26,6 @@ bool apply_plan(const Plan& plan, const Part& part, const uint8_t* data, Buffer&
 /// Reads one filtered part from `in`, which has `slack_bytes` readable behind it, and writes exactly
 /// `part.size_bytes` to `out`. Throws DataLoss for malformed input or a plan that does not suit the part. Stays within
 /// bounds whatever the input holds, even if it changes meanwhile.
-void undo_plan(const Plan& plan, const Part& part, ByteReader& in, uint8_t* out);
+void undo_plan(const Plan& plan, const Part& part, ByteReader& in, uint8_t* out, Stores stores = Stores::cached);
 
 }  // namespace tensorstash

@@ -87,6 +87,7 @@ struct Step {
   bool has_width() const { return kind == Kind::tier || kind == Kind::bucket; }
   bool has_side() const { return (kind == Kind::tier && width == 1) || kind == Kind::groups; }
   bool is_last() const { return kind >= Kind::raw; }
+  Codec codec() const { return kind == Kind::snappy ? Codec::snappy : Codec::zstd; }
 };
 
 using Chain = std::vector<Step>;

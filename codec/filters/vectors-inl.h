@@ -33,10 +33,6 @@ HWY_INLINE hn::Vec<D> get(D d, const uint8_t* lanes, size_t index = 0) {
   return hn::BitCast(d, hn::LoadU(hn::Repartition<uint8_t, D>(), lanes + index * sizeof(hn::TFromD<D>)));
 }
 
-/// Stored bytes come from main memory, and the processor does not look far enough ahead in a stream that a kernel reads
-/// slowly, or beside others.
-HWY_INLINE void fetch_ahead(const uint8_t* position) { __builtin_prefetch(position + 2048); }
-
 template <class D>
 HWY_INLINE void put(D /*d*/, hn::Vec<D> v, uint8_t* lanes, size_t index = 0) {
   const hn::Repartition<uint8_t, D> bytes;
@@ -118,6 +114,20 @@ HWY_INLINE ByteVector permute(ByteVector v, ByteVector indices) {
   return ByteVector{_mm512_permutex2var_epi8(v.raw, indices.raw, _mm512_setzero_si512())};
 }
 
+/// Takes lanes of `size` bytes from `a` and `b` in turn.
+template <size_t size>
+HWY_INLINE void zip(ByteVector a, ByteVector b, ByteVector& first, ByteVector& second) {
+  static constexpr auto order = [] {
+    std::array<uint8_t, 128> bytes{};
+    for (size_t i = 0; i < bytes.size(); ++i) {
+      bytes[i] = static_cast<uint8_t>(i / size % 2 * 64 + i / size / 2 * size + i % size);
+    }
+    return bytes;
+  }();
+  first = ByteVector{_mm512_permutex2var_epi8(a.raw, get(d8, order.data()).raw, b.raw)};
+  second = ByteVector{_mm512_permutex2var_epi8(a.raw, get(d8, order.data(), 64).raw, b.raw)};
+}
+
 /// A zero to merge into. With zero-masking instead, AMD's expand and compress wait for their register's last value.
 HWY_INLINE __m512i opaque_zero() {
   __m512i zero = _mm512_setzero_si512();
@@ -157,6 +167,17 @@ using PermuteTag = hn::Full128<uint8_t>;
 
 HWY_INLINE hn::Vec<PermuteTag> permute(hn::Vec<PermuteTag> v, hn::Vec<PermuteTag> indices) {
   return hn::TableLookupBytesOr0(v, indices);
+}
+
+template <size_t size>
+HWY_INLINE void zip(ByteVector a, ByteVector b, ByteVector& first, ByteVector& second) {
+  const hn::ScalableTag<hwy::UnsignedFromSize<size>> d;
+  // These work within each 16 bytes.
+  const ByteVector lower = hn::BitCast(d8, hn::InterleaveLower(d, hn::BitCast(d, a), hn::BitCast(d, b)));
+  const ByteVector upper = hn::BitCast(d8, hn::InterleaveUpper(d, hn::BitCast(d, a), hn::BitCast(d, b)));
+  static_assert(vector_bytes <= 32);
+  first = vector_bytes == 16 ? lower : hn::ConcatLowerLower(d8, upper, lower);
+  second = vector_bytes == 16 ? upper : hn::ConcatUpperUpper(d8, upper, lower);
 }
 
 /// For each mask of eight lanes, the byte indices that expand or compress them.

@@ -1,4 +1,5 @@
 // Any valid plan must give back any part that it takes, so these tests draw plans at random rather than ask a planner.
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
@@ -6,6 +7,7 @@
 #include <numeric>
 #include <set>
 
+#include "codec/filters/chain.h"
 #include "codec/filters/table.h"
 #include "codec/limits.h"
 #include "tests/codec/filter_samples.h"
@@ -49,7 +51,9 @@ class Case {
     using enum DType;
     dtype_ = pick(random_, {uint8, int16, bfloat16, int32, int64, float32, float32, float64, complex64, complex128});
     size_t items = 1;
-    for (size_t rank = random_() % 5; rank > 0 && items < 1500; --rank) {
+    if (random_() % 8 == 0) shape_.push_back(items = 40 + random_() % 100);
+    const size_t items_max = 1500 * items;
+    for (size_t rank = random_() % 5; rank > 0 && items < items_max; --rank) {
       shape_.push_back(pick<uint64_t>(random_, {1, 2, 3, 4, 17, 64, 1 + random_() % 70, 1 + random_() % 40}));
       items *= shape_.back();
     }
@@ -156,13 +160,13 @@ std::vector<uint8_t> serialized(const Plan& plan) {
 }
 
 /// Decodes between guard bytes, from an input with no more slack than is promised.
-std::vector<uint8_t> undone(const Plan& plan, const Part& part, Bytes stored) {
+std::vector<uint8_t> undone(const Plan& plan, const Part& part, Bytes stored, Stores stores = Stores::cached) {
   constexpr ptrdiff_t guard = 67;
   std::vector<uint8_t> input(stored.size() + slack_bytes, 0xee);
   std::ranges::copy(stored, input.begin());
   std::vector<uint8_t> output(part.size_bytes + 2 * guard, 0xa5);
   ByteReader in({input.data(), stored.size()});
-  undo_plan(plan, part, in, output.data() + guard);
+  undo_plan(plan, part, in, output.data() + guard, stores);
   in.expect_end("a part");
   EXPECT_EQ(std::count(output.begin(), output.begin() + guard, 0xa5), guard);
   EXPECT_EQ(std::count(output.end() - guard, output.end(), 0xa5), guard);
@@ -212,6 +216,7 @@ class FilterPlans : public testing::Test {
 
 TEST_F(FilterPlans, EveryTargetWritesTheSameBytesAndReadsThemBack) {
   std::array<int, 6> taken{};
+  int of_many_tiles = 0;
   for (uint64_t seed = 0; seed < 4000; ++seed) {
     SCOPED_TRACE(seed);
     const Case sample(seed);
@@ -228,11 +233,16 @@ TEST_F(FilterPlans, EveryTargetWritesTheSameBytesAndReadsThemBack) {
       ASSERT_EQ(stored.empty(), !applied);
       if (!applied) continue;
       ASSERT_LT(stored.size(), sample.part.size_bytes);
-      ASSERT_TRUE(undone(*parsed, sample.part, stored) == copy_of({sample.data(), sample.part.size_bytes})) << target;
+      for (const Stores stores : {Stores::cached, Stores::streamed}) {
+        ASSERT_TRUE(undone(*parsed, sample.part, stored, stores) == copy_of({sample.data(), sample.part.size_bytes}))
+            << target;
+      }
     }
     ASSERT_EQ(forms.size(), 1);
     if (!forms.begin()->empty()) ++taken.at(static_cast<size_t>(sample.plan.map.kind));
+    if (!forms.begin()->empty() && value_count(sample.part) > counted_stream_bytes_min) ++of_many_tiles;
   }
+  EXPECT_GT(of_many_tiles, 200);
   for (const int count : taken) EXPECT_GT(count, 100);
 }
 
@@ -297,6 +307,31 @@ TEST_F(FilterPlans, TheLongestChainsWorkOnTheLargestPart) {
   Buffer out;
   ASSERT_TRUE(apply_plan(plan, array.part(), array.data.data(), out));
   EXPECT_TRUE(undone(plan, array.part(), out.bytes()) == copy_of(array.data.bytes()));
+}
+
+TEST_F(FilterPlans, LongStreamsDeclareWhatTheyHandOnAndAreHeldToIt) {
+  for (const Step::Kind kind : {Step::Kind::tier, Step::Kind::bucket}) {
+    const Plan plan{.chains = {{Step{kind, 1}, Step{Step::Kind::raw}}}};
+    for (const size_t count : {8191, 8192}) {
+      const Array array =
+          filter_samples::filled(DType::uint8, {count}, [](size_t i) { return uint8_t(i % 1000 == 0 ? 7 : 0); });
+      Buffer out;
+      ASSERT_TRUE(apply_plan(plan, array.part(), array.data.data(), out));
+      constexpr size_t bits_bytes = 1024;
+      constexpr size_t large_values = 9;
+      const size_t lows_bytes = kind == Step::Kind::bucket ? bytes_for(count - large_values) : 0;
+      ASSERT_EQ(out.size(), bits_bytes + (count == 8192 ? 1 : 0) + lows_bytes + large_values);
+      if (count < 8192) continue;
+      ASSERT_EQ(out.data()[bits_bytes], large_values);
+      for (const uint8_t declared : {0, 8, 10}) {
+        std::vector<uint8_t> stored = copy_of(out.bytes());
+        stored[bits_bytes] = declared;
+        stored.resize(stored.size() + 16);
+        EXPECT_THAT([&] { undone(plan, array.part(), stored); },
+                    testing::ThrowsMessage<Error>(testing::HasSubstr("than it declares")));
+      }
+    }
+  }
 }
 
 TEST_F(FilterPlans, APlanForOtherValuesIsRefused) {

@@ -159,3 +159,21 @@ def test_damage_is_data_loss_for_that_element_alone(daemons, tmp_path, decode):
         next(iterator)
     found = dataset.verify()
     assert not found and list(found.bad_elements) == [3]
+
+
+@pytest.mark.parametrize("options", [{}, {"fields": ["scaled"]}, {"pad": {"rows": ts.Pad(-1)}}], ids=str)
+def test_batches_that_are_written_past_the_cache(store, decode, options):
+    rng = np.random.default_rng(0)
+    elements = [
+        {
+            "noisy": rng.standard_normal((101, 333), np.float32).cumsum(axis=0),
+            "scaled": np.append(rng.integers(-999, 999, 70_000) / 64, np.nan),
+            "rows": rng.integers(0, 9, (100 + i, 77)),
+        }
+        for i in range(16)
+    ]
+    batch = store(elements, decode).batch(range(16), **options)
+    assert batch["scaled"].nbytes > 8 * 2**20
+    for field in options.get("fields", elements[0]):
+        for element, row in zip(elements, batch[field], strict=True):
+            assert row[: len(element[field])].tobytes() == element[field].tobytes()

@@ -81,6 +81,10 @@ Elements assorted(Codec codec) {
 std::vector<PlannedSample> filter_samples() {
   std::vector<PlannedSample> samples = planned_samples(9, 11);
   for (PlannedSample& sample : planned_samples(41, 37)) samples.push_back(std::move(sample));
+  // Long enough for tiers and buckets to store their counts.
+  for (PlannedSample& sample : planned_samples(41, 67)) {
+    if (!sample.plan.chains.empty() && sample.plan.chains[0][0].has_width()) samples.push_back(std::move(sample));
+  }
   return samples;
 }
 

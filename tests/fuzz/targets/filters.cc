@@ -13,7 +13,7 @@ std::vector<uint8_t> undone(const Plan& plan, const Part& part, Bytes stored, bo
   const Padded padded(stored);
   ByteReader in(padded.bytes());
   std::vector<uint8_t> values(part.size_bytes);
-  undo_plan(plan, part, in, values.data());
+  undo_plan(plan, part, in, values.data(), part.size_bytes % 3 == 0 ? Stores::streamed : Stores::cached);
   require(!to_the_end || in.empty(), "a filtered part does not delimit itself");
   return values;
 }
@@ -60,7 +60,7 @@ bool run(Bytes input) {
 
 std::vector<std::string> seeds() {
   std::vector<std::string> all;
-  for (const uint64_t rows : {9, 100}) {
+  for (const uint64_t rows : {9, 100, 300}) {
     for (const auto& [plan, leaf] : test::planned_samples(rows, 11)) {
       Buffer serialized;
       serialize_plan(plan, serialized);
