@@ -2,7 +2,6 @@
 
 #include <array>
 #include <map>
-#include <random>
 #include <stdexcept>
 
 #include "client/channel.h"
@@ -13,6 +12,7 @@
 #include "codec/checker.h"
 #include "codec/names.h"
 #include "system/clock.h"
+#include "system/random.h"
 
 namespace tensorstash {
 namespace {
@@ -27,7 +27,7 @@ constexpr std::chrono::seconds abandon_time{5};
 constexpr int openings_max = 3;
 
 struct ProcessId {
-  uint64_t bits = uint64_t{std::random_device()()} << 32 | std::random_device()();
+  uint64_t bits = random_bits();
 };
 
 /// What to do after the stream has broken. An import, a cache or a build takes no mode="resume".
