@@ -81,7 +81,8 @@ class RecordSet {
   using Observer = std::function<void(uint32_t, uint64_t, Bytes)>;
   /// Decodes into the fields: `field_data[record.first_field + position]` is where one starts, or null to skip it.
   /// An observer sees the skipped fields too.
-  void decode(const Chunk& chunk, uint8_t* const* field_data, Stores stores = Stores::cached, const Observer& observer = {}) const;
+  void decode(const Chunk& chunk, uint8_t* const* field_data, Stores stores = Stores::cached,
+              const Observer& observer = {}) const;
   /// Decodes to `chunk.span.size_bytes` bytes in a row.
   void decode_flat(const Chunk& chunk, uint8_t* out) const;
 

@@ -8,7 +8,8 @@ namespace {
 using enum Step::Kind;
 
 /// Returns where the stream lies: at `out`, or within the input.
-const uint8_t* read_whole(const Kernels& kernels, const Step* step, size_t count, ByteReader& in, uint8_t* out, uint8_t* scratch) {
+const uint8_t* read_whole(const Kernels& kernels, const Step* step, size_t count, ByteReader& in, uint8_t* out,
+                          uint8_t* scratch) {
   ChainReader reader;
   reader.open(kernels, step, count, in, out, scratch);
   return reader.next(kernels, count, out);
@@ -18,7 +19,8 @@ const uint8_t* read_whole(const Kernels& kernels, const Step* step, size_t count
 
 }  // namespace
 
-uint8_t* ChainReader::open_steps(const Kernels& kernels, const Step* step, size_t count, ByteReader& in, uint8_t* whole, uint8_t* scratch) {
+uint8_t* ChainReader::open_steps(const Kernels& kernels, const Step* step, size_t count, ByteReader& in, uint8_t* whole,
+                                 uint8_t* scratch) {
   if (step->kind == trim) {
     count -= in.varint(count, "the length of a run");
     run_byte_ = in.fixed<uint8_t>();
@@ -31,7 +33,7 @@ uint8_t* ChainReader::open_steps(const Kernels& kernels, const Step* step, size_
   width_ = step->width;
 
   const auto room = [&](size_t size) { return std::exchange(scratch, scratch + padded(size)); };
-  const auto read = [&](ByteStream& stream, const Step* first, size_t size) __attribute__((always_inline)) {
+  const auto read = [&](ByteStream & stream, const Step* first, size_t size) __attribute__((always_inline)) {
     if (first == nullptr || first->kind == raw || size == 0) return stream.take_from(in, size);
     uint8_t* const out = room(size);
     stream.reset(read_whole(kernels, first, size, in, out, scratch), size);

@@ -38,10 +38,11 @@ class ByteStream {
 /// shorter, and are decoded at the start.
 class ChainReader {
  public:
-  /// Takes the chain's bytes from `in`. A first step that cannot work in pieces fills `whole`, of `padded(count)` bytes.
-  /// It works in `chain_scratch_bytes(count)` of `scratch`, and keeps no more than the first
-  /// `step_scratch_bytes(count)`. Returns the end of what it keeps.
-  uint8_t* open(const Kernels& kernels, const Step* step, size_t count, ByteReader& in, uint8_t* whole, uint8_t* scratch) {
+  /// Takes the chain's bytes from `in`. A first step that cannot work in pieces fills `whole`, which has
+  /// `padded(count)` bytes. The reader works in `chain_scratch_bytes(count)` of `scratch`, and keeps no more than the
+  /// first `step_scratch_bytes(count)`. Returns the end of what it keeps.
+  uint8_t* open(const Kernels& kernels, const Step* step, size_t count, ByteReader& in, uint8_t* whole,
+                uint8_t* scratch) {
     if (step->kind != Step::Kind::raw) return open_steps(kernels, step, count, in, whole, scratch);
     kind_ = Step::Kind::raw;
     left_ = count;
@@ -66,7 +67,8 @@ class ChainReader {
   }
 
  private:
-  uint8_t* open_steps(const Kernels& kernels, const Step* step, size_t count, ByteReader& in, uint8_t* whole, uint8_t* scratch);
+  uint8_t* open_steps(const Kernels& kernels, const Step* step, size_t count, ByteReader& in, uint8_t* whole,
+                      uint8_t* scratch);
   /// Returns `out`.
   uint8_t* unpack(const Kernels& kernels, size_t count, uint8_t* out);
 

@@ -21,7 +21,7 @@ struct GroupSizes {
   size_t lower = 0;
 };
 
-/// The widest vector.
+/// The widest vector, so that `join` never looks back at lanes that it is still making.
 constexpr size_t joined_stride_bytes_min = 64;
 
 /// Kernels for one lane size. Those that decode write exactly `count` values; the others may overrun by a vector.
@@ -36,7 +36,8 @@ struct LaneKernels {
   void (*undelta)(size_t stride, const uint8_t* in, size_t done, size_t count, uint8_t* out);
   /// Folds lanes and writes their byte planes `pitch` apart.
   void (*split)(Fold fold, const uint8_t* lanes, size_t count, uint8_t* planes, size_t pitch);
-  /// With a `stride` of `joined_stride_bytes_min` or more, it also undoes a delta. As many lanes stand before `lanes`.
+  /// Undoes `split`, and a delta too unless `stride` is 0. Then that many lanes must stand before `lanes`, and take
+  /// `joined_stride_bytes_min` or more.
   void (*join)(Fold fold, const uint8_t* const* planes, size_t stride, size_t count, uint8_t* lanes);
   /// Looks indices up in 256 lanes. Returns how many it did: none where plain code is as fast.
   size_t (*look_up)(const uint8_t* table, const uint8_t* indices, size_t count, uint8_t* lanes);

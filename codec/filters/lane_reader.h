@@ -8,7 +8,8 @@ namespace tensorstash::filters {
 /// cache, and their work hides the wait for the next tile's stored bytes.
 class LaneReader {
  public:
-  /// Takes the lanes' bytes from `in`. They go to `target` if it is given. `tile_lanes` is a multiple of 64.
+  /// Takes the lanes' bytes from `in`. They go to `target` if it is given, which a plan with a lane codec does not
+  /// allow. `tile_lanes` is a multiple of 64.
   LaneReader(const Kernels& kernels, const Plan& plan, const Part& part, ByteReader& in, uint8_t* target,
              size_t tile_lanes, Buffer& scratch)
       : kernels_(kernels),

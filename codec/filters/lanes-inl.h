@@ -77,8 +77,7 @@ HWY_INLINE void undelta_far(D d, size_t stride, const uint8_t* in, size_t done, 
   const size_t first = std::min(stride - std::min(stride, done), count);
   uint8_t* const to = out + done * size;
   if (first > 0 && in != to) std::memcpy(to, in, first * size);
-  emit(d, first, count, to,
-       [=](size_t i) HWY_ATTR { return hn::Add(get(d, in, i), get(d, out, done + i - stride)); });
+  emit(d, first, count, to, [=](size_t i) HWY_ATTR { return hn::Add(get(d, in, i), get(d, out, done + i - stride)); });
 }
 
 /// For strides within a vector: a prefix sum in `rounds` doublings, plus the last stride of the vector before.
@@ -164,9 +163,8 @@ HWY_INLINE void emit_joined(D d, const uint8_t* const* planes, size_t count, uin
   constexpr size_t size = sizeof(hn::TFromD<D>);
   std::array<const uint8_t*, size> from;  // A copy, which stores to `lanes` cannot alias.
   std::copy_n(planes, size, from.begin());
-  const auto joined = [&](size_t i) HWY_ATTR {
-    return lanes_from<size>([&](size_t k) HWY_ATTR { return get(d8, from[k], i); });
-  };
+  const auto joined = [&](size_t i)
+                          HWY_ATTR { return lanes_from<size>([&](size_t k) HWY_ATTR { return get(d8, from[k], i); }); };
   size_t i = 0;
   while (i + vector_bytes <= count) {
     for (const ByteVector v : joined(i)) {

@@ -40,6 +40,16 @@ class NearestRounding {
   std::fenv_t saved_;
 };
 
+/// Finishes streamed stores, also on a failure, after which the output is written again or reused on any thread.
+struct StreamFence {
+  /// Null if nothing is streamed.
+  const Kernels* kernels;
+
+  ~StreamFence() {
+    if (kernels != nullptr) kernels->finish_streams();
+  }
+};
+
 struct Scratch {
   Buffer bytes;
   Buffer tile;
@@ -140,7 +150,8 @@ bool write_lanes(const Kernels& kernels, const Plan& plan, const Part& part, con
 }
 
 /// Reads the lanes and writes their values. `values` is the table, for the maps that have one.
-[[gnu::flatten]] void read_values(const Plan& plan, const Part& part, const Table* values, ByteReader& in, uint8_t* out, Stores stores) {
+[[gnu::flatten]] void read_values(const Plan& plan, const Part& part, const Table* values, ByteReader& in, uint8_t* out,
+                                  Stores stores) {
   const Kernels& vector = kernels();
   const ValueMap& map = plan.map;
   // Labels, mostly, which cost more to set up for than to read.
@@ -151,7 +162,9 @@ bool write_lanes(const Kernels& kernels, const Plan& plan, const Part& part, con
   const bool streams = stores == Stores::streamed && part.size_bytes >= streamed_part_bytes_min;
   const size_t tile_lanes = (streams ? streamed_tile_bytes : cached_tile_bytes) >> std::countr_zero(map.lane_bytes);
   if (streams) scratch.tile.reserve(tile_lanes * map.value_bytes);
-  LaneReader reader(vector, plan, part, in, map.kind == identity && !streams ? out : nullptr, tile_lanes, scratch.bytes);
+  LaneReader reader(vector, plan, part, in, map.kind == identity && !streams ? out : nullptr, tile_lanes,
+                    scratch.bytes);
+  const StreamFence fence{streams ? &vector : nullptr};
   for (size_t first = 0, all = value_count(part); first < all; first += tile_lanes) {
     const uint8_t* lanes = reader.tile_at(first);
     const size_t count = std::min(tile_lanes, all - first);
@@ -165,7 +178,6 @@ bool write_lanes(const Kernels& kernels, const Plan& plan, const Part& part, con
     }
     if (streams) vector.stream(map.kind == identity ? lanes : to, tile.size_bytes, out + offset);
   }
-  if (streams) vector.finish_streams();
 }
 
 }  // namespace

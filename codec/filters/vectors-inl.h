@@ -171,7 +171,7 @@ HWY_INLINE hn::Vec<PermuteTag> permute(hn::Vec<PermuteTag> v, hn::Vec<PermuteTag
 
 template <size_t size>
 HWY_INLINE void zip(ByteVector a, ByteVector b, ByteVector& first, ByteVector& second) {
-  const hn::ScalableTag<hwy::UnsignedFromSize<size>> d;
+  const hn::ScalableTag<hwy::UnsignedFromSize<size> > d;
   // These work within each 16 bytes.
   const ByteVector lower = hn::BitCast(d8, hn::InterleaveLower(d, hn::BitCast(d, a), hn::BitCast(d, b)));
   const ByteVector upper = hn::BitCast(d8, hn::InterleaveUpper(d, hn::BitCast(d, a), hn::BitCast(d, b)));

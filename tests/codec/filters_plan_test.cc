@@ -287,9 +287,13 @@ TEST_F(FilterPlans, DamageStaysWithinBounds) {
     for (int round = 0; round < 4; ++round) {
       const Shape shape = {random() % 5, random(), pick<uint64_t>(random, {0, 3, ~uint64_t{0}})};
       const Part other{sample.part.dtype, shape, random(), sample.part.size_bytes};
-      refused += static_cast<int>(loses_data([&] { undone(sample.plan, other, out.bytes()); }));
-      refused += static_cast<int>(loses_data([&] { undone(sample.plan, sample.part, damaged(copy_of(out.bytes()))); }));
-      refused += static_cast<int>(loses_data([&] { undone(*parse_plan(damaged(plan)), sample.part, out.bytes()); }));
+      const Stores stores = round % 2 == 0 ? Stores::cached : Stores::streamed;
+      const auto attempt = [&](Bytes plan_bytes, const Part& part, Bytes stored) {
+        refused += static_cast<int>(loses_data([&] { undone(*parse_plan(plan_bytes), part, stored, stores); }));
+      };
+      attempt(plan, other, out.bytes());
+      attempt(plan, sample.part, damaged(copy_of(out.bytes())));
+      attempt(damaged(plan), sample.part, out.bytes());
     }
   }
   EXPECT_GT(refused, 1000);
