@@ -19,7 +19,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Lines of text: the store's identity, then the versions that backups have put here.
 constexpr size_t step_bytes = 16 * limits::MiB;
 
 Path staged_name(const Path& path) { return Path(path) += unlisted_suffix; }
@@ -85,6 +84,7 @@ void Destination::claim_folder() {
   read_record();
 }
 
+/// Lines of text: the store's identity, then the versions that backups have put here.
 void Destination::save_record() {
   std::string text = identity_ + '\n';
   for (const std::string& name : announced_) text += name + '\n';

@@ -173,7 +173,9 @@ def test_an_unmounted_share_is_not_taken_for_an_empty_one(source, host, scratch)
         here.dataset("other")
 
 
-def test_a_hung_mount_holds_up_neither_local_data_nor_a_stop(source, remote, daemons, scratch):
+def test_a_hung_mount_holds_up_neither_local_data_nor_a_stop(source, remote, daemons, scratch, monkeypatch):
+    # A sanitizer's search for leaks at exit would wait for the thread that is stuck.
+    monkeypatch.setenv("LSAN_OPTIONS", "detect_leaks=0")
     address = f"unix:{scratch}/socket"
     daemon = daemons.launch(scratch / "here", address, "--remote", remote)
     here = ts.connect(address)
