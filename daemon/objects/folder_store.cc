@@ -52,7 +52,7 @@ class Folder {
     Patience& patience = errand.patience();
     // NFS can report that a rename failed when only its answer was lost.
     for (bool maybe_stored = false;; try_again(key, patience)) {
-      const Access shared = prepare();
+      const Access shared = prepare(patience);
       Change change(staging_, key, access_to(key, shared));
       if (!change.begin() || !change.write(bytes, errand)) continue;
       if (!maybe_stored) patience.renew();  // Syncing is progress.
@@ -76,7 +76,7 @@ class Folder {
 
   void remove(const std::string& key, Errand& errand) {
     for (Patience& patience = errand.patience(); open_file(key); try_again(key, patience)) {
-      const Access shared = prepare();
+      const Access shared = prepare(patience);
       Change change(staging_, key, access_to(key, shared));
       if (change.begin() && change.lock(patience) && change.take_away(root_ / key)) break;
     }
@@ -183,12 +183,12 @@ class Folder {
   }
 
   /// Makes the staging folder, sweeps it now and then, and returns the access that the root gives.
-  Access prepare() {
+  Access prepare(Patience& patience) {
     const Access shared(root_status());
     ensure_folder(staging_, staging_, shared);
     const auto now = Patience::Clock::now();
     if (auto due = next_sweep_.load(); now >= due && next_sweep_.compare_exchange_strong(due, now + sweep_interval)) {
-      sweep(staging_);
+      sweep(staging_, patience);
     }
     return shared;
   }

@@ -93,7 +93,7 @@ bool ensure_folder(const fs::path& folder, const fs::path& staging, const Access
   return false;
 }
 
-void sweep(const fs::path& staging) {
+void sweep(const fs::path& staging, Patience& patience) {
   std::error_code error;
   const fs::path clock = staging / new_id();
   fs::create_directory(clock, error);
@@ -101,7 +101,8 @@ void sweep(const fs::path& staging) {
   ::rmdir(clock.c_str());
   if (error) return;
   const auto is_old = [&](const fs::path& path) { return fs::last_write_time(path, error) < now - 1h && !error; };
-  for (const std::string& name : names_in(staging)) {
+  for (const std::string& name : names_in(staging, [&] { patience.tick(); })) {
+    patience.tick();
     bool old = is_old(staging / name);
     if (!old) continue;
     for (fs::recursive_directory_iterator next(staging / name, error), end; old && !error && next != end;

@@ -45,6 +45,6 @@ class Change {
 bool ensure_folder(const std::filesystem::path& folder, const std::filesystem::path& staging, const Access& access);
 
 /// Deletes what nobody has touched for an hour by the file system's clock, as far as that is permitted.
-void sweep(const std::filesystem::path& staging);
+void sweep(const std::filesystem::path& staging, Patience& patience);
 
 }  // namespace tensorstash::daemon

@@ -13,15 +13,19 @@ namespace {
 constexpr unsigned uploads_at_once = 8;
 constexpr int rounds_max = 3;
 
-void put_piece(const Location& location, const Piece& piece, Bytes content, const Attempt& attempt) {
-  // The sums go last, so that a piece that has them is whole.
+[[noreturn]] void fail_damaged(const std::string& name) {
+  fail(Code::data_loss, "{} is damaged here, so it is not sent; `tensorstash verify` says more", quote(name));
+}
+
+/// The sums go last, so that a piece that has them is whole. `sums_of_sent` may throw to keep them back.
+void put_piece(const Location& location, const Piece& piece, Bytes content, const Attempt& attempt,
+               const std::function<std::string()>& sums_of_sent) {
   location.objects().put(location.data_folder() + piece.object, content, attempt);
-  location.objects().put(location.data_folder() + piece.sums_object(), bytes_of(Sums::make(piece, content)),
+  location.objects().put(location.data_folder() + piece.sums_object(), bytes_of(sums_of_sent()),
                          {attempt.patience, [&](uint64_t /*bytes*/) { attempt.on_progress(content.size()); }});
 }
 
 bool is_sound(const Fd& file, const Piece& piece) {
-  if (!file || file.size() < piece.file_offset + piece.size) return false;
   if (piece.segment != nullptr) return are_elements_sound(file, *piece.segment);
   // An index that was made from damaged segments has gaps, though those segments may be sound in the remote.
   const Mapping mapping(file, piece.file_offset + piece.size);
@@ -62,19 +66,28 @@ uint64_t Uploader::send(const Version& version, const Manifest& manifest, uint32
     watch_.in_parallel(wanted.size(), uploads_at_once, [&](size_t i, const Watch& watch) {
       const Piece piece = piece_of(manifest, wanted[i]);
       const Fd file = version.open_file(piece.file);
-      if (!is_sound(file, piece)) {
-        fail(Code::data_loss, "{} is damaged here, so it is not sent; `tensorstash verify` says more",
-             quote(manifest.name()));
-      }
-      const Mapping mapping(file, piece.file_offset + piece.size);
+      const uint64_t end = piece.file_offset + piece.size;
+      if (!file) fail_damaged(manifest.name());
       const MappedReads guard;
+      const auto content_of = [&](const Mapping& mapping) {
+        if (mapping.bytes().size() < end) fail_damaged(manifest.name());
+        return mapping.bytes().subspan(piece.file_offset);
+      };
+      // A page that fails during the upload is sent as zeros, which only sums from before the check can show.
+      const std::string sums = Sums::make(piece, content_of(Mapping(file, end)));
+      if (!is_sound(file, piece)) fail_damaged(manifest.name());
+      const Mapping mapping(file, end);
+      const Bytes content = content_of(mapping);
       uint64_t counted = 0;
       const auto on_progress = [&](uint64_t bytes) {
         watch.check();
         if (bytes > counted) done += bytes - std::exchange(counted, bytes);
         watch.show(done, total);
       };
-      put_piece(location_, piece, mapping.bytes().subspan(piece.file_offset), {watch.patience, on_progress});
+      put_piece(location_, piece, content, {watch.patience, on_progress}, [&] {
+        if (Sums::make(piece, content) != sums) fail_damaged(manifest.name());
+        return std::string(sums);
+      });
       on_progress(piece.size);
       counters_.remote_sent_bytes += piece.size;
     });
@@ -82,7 +95,7 @@ uint64_t Uploader::send(const Version& version, const Manifest& manifest, uint32
 }
 
 void Uploader::send(const Piece& piece, Bytes content) const {
-  put_piece(location_, piece, content, watch_.attempt());
+  put_piece(location_, piece, content, watch_.attempt(), [&] { return Sums::make(piece, content); });
   counters_.remote_sent_bytes += content.size();
 }
 

@@ -270,6 +270,28 @@ def test_a_damaged_dataset_is_not_pushed(host, damage):
     assert a.list(remote=True) == []
 
 
+@pytest.mark.parametrize("damage", ["flip", "cut"])
+def test_damage_in_the_middle_of_a_push_is_not_published(host, bucket, proxy, damage):
+    a = host("a")
+    write(a, range(20))
+    (path,) = local_segments(a)
+    sound = path.read_bytes()
+
+    def store_then_damage(request):
+        answer = request.forward()
+        with path.open("r+b") as file:
+            file.write(flip(sound, len(sound) // 2)) if damage == "flip" else file.truncate(len(sound) // 2)
+        request.answer(answer)
+
+    proxy.inject(store_then_damage, method="PUT", path=path.stem)
+    with pytest.raises(ts.DataLoss, match="damaged here"):
+        a.push("d")
+    assert a.list(remote=True) == []
+    path.write_bytes(sound)
+    a.push("d")
+    assert keys_in(host("b").dataset("d")) == list(range(20))
+
+
 def test_an_extension_of_a_damaged_dataset_does_not_spoil_the_remotes(host):
     a = host("a")
     write(a, range(20))
