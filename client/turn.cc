@@ -26,9 +26,9 @@ Turn::Turn(const Channel& channel, std::string name, std::string task, milliseco
   wire::Request request = turn_request(name_, task_);
   const auto start = std::chrono::steady_clock::now();
   for (milliseconds pause{1};; pause = std::min(2 * pause, pause_max)) {
+    if (!connection_) connection_ = channel.connect(Channel::restart_time);
     const auto waited = (std::chrono::steady_clock::now() - start) / milliseconds(1);
     request.mutable_turn()->set_since_ms(static_cast<uint64_t>(since.count() + waited));
-    if (!connection_) connection_ = channel.connect(Channel::restart_time);
     try {
       const int state = connection_->call(request).states().at(0);
       if (state == wire::Reply::DONE) release();

@@ -189,7 +189,6 @@ Writer::Writer(const std::shared_ptr<Channel>& channel, const std::string& name,
   if (options.part) put_part(*options.part, *open.mutable_part());
   open.set_process(process_wide<ProcessId>().bits);
 
-  if (options.length && options.mode == WriteMode::replace) open.set_process_age_ms(process_age().count());
   state_->name = name;
   state_->way_on = way_on_for(options);
   state_->length = options.length;
@@ -199,6 +198,8 @@ Writer::Writer(const std::shared_ptr<Channel>& channel, const std::string& name,
   for (int attempt = 1; !connection; ++attempt) {
     // A cache that is in use waits for a daemon that is restarting, as readers do.
     connection = channel->connect(options.version.empty() ? Channel::Duration() : Channel::restart_time);
+    // Only now, since the daemon compares it with its own clock and connecting may take seconds.
+    if (options.length && options.mode == WriteMode::replace) open.set_process_age_ms(process_age().count());
     try {
       reply = connection->call(request, &pipe_memory);
     } catch (const Disconnected& error) {
