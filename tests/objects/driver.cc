@@ -62,7 +62,7 @@ json run(ObjectStore& store, const json& call) {
   const auto watch = [&](uint64_t bytes) {
     progress.push_back(bytes);
     if (progress.size() == call.value("cancel_at", 0U)) throw Error(Code::incomplete, "cancelled");
-    if (progress.size() == call.value("signal_at", 0U)) std::raise(call["signal"]);
+    if (bytes > 0 && call.contains("signal_midway")) std::raise(call["signal_midway"]);
   };
   json outcome;
   try {

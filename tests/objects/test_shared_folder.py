@@ -114,7 +114,7 @@ def test_a_holder_that_was_only_slow_loses(timeless_store, stopped_holder):
 def test_what_killed_writers_leave_is_hidden_and_then_swept(connect, stopped_holder, root):
     stopped_holder("put", "a/locked", b"1").process.kill()
     writer = connect()
-    writer.send(writer.call("put", "a/half", bytes(9 << 20), signal_at=1, signal=signal.SIGKILL))
+    writer.send(writer.call("put", "a/half", bytes(9 << 20), signal_midway=signal.SIGKILL))
     writer.process.wait()
     store = connect()
     store.put("b", b"1")
