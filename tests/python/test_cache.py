@@ -364,6 +364,16 @@ def test_part_of_an_array_in_a_list_before_sealing(stash, name):
     assert cached.slice(0, "views/1", "1,2").tolist() == [1, 2] and name not in stash
 
 
+def test_a_folder_named_backup_beside_a_store_is_part_of_the_key(daemons, tmp_path):
+    (tmp_path / "backup").mkdir()
+    stash = daemons.serve(tmp_path)
+    keys = set()
+    for text in ("a", "longer"):
+        (tmp_path / "backup" / "0.txt").write_text(text)
+        keys.add(stash.cache("c", lambda index: (tmp_path / "backup" / f"{index}.txt").read_text(), length=1).key)
+    assert len(keys) == 2
+
+
 def test_a_store_among_the_sources_is_no_part_of_the_key(daemons, tmp_path):
     (tmp_path / "0.txt").write_text("a")
     stash = daemons.serve(tmp_path)

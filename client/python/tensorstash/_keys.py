@@ -55,8 +55,10 @@ def of_things(connection: Connection, *things: object) -> Key:
 def _files_of_store(folder: str) -> list[str]:
     """They change as a cache fills, so they are no part of a key. The user's own files beside them are."""
     with contextlib.suppress(OSError):
-        if not {name.removesuffix(".unlisted") for name in os.listdir(folder)} <= _core.STORE_ENTRIES:
-            return [os.path.join(folder, name) for name in _core.STORE_ENTRIES]
+        # A store's `backup` is a file, and few stores have one.
+        entries = _core.STORE_ENTRIES - ({"backup"} if os.path.isdir(os.path.join(folder, "backup")) else set())
+        if not {name.removesuffix(".unlisted") for name in os.listdir(folder)} <= entries:
+            return [os.path.join(folder, name) for name in entries]
     return [folder]
 
 
