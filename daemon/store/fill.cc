@@ -16,8 +16,11 @@ Fill::Fill(Disk& disk, std::shared_ptr<Version> version)
       index_(disk, version_->prepare_index([this](uint64_t index) {
         if (manifest_.has_expected_length()) present_.insert(index);
       })) {
-  // Counted afresh, so that an element that damage has cost shows as missing and can be put again.
-  if (manifest_.has_expected_length()) manifest_.set_length(present_.size());
+  if (!manifest_.has_expected_length()) return;
+  // Counted afresh, so that an element that damage has cost shows as missing, and counts once when it is put again.
+  manifest_.set_length(present_.size());
+  const std::vector<uint64_t> counts = count_by_segment(index_.file().fd, manifest_.segments_size());
+  for (int i = 0; i < manifest_.segments_size(); ++i) manifest_.mutable_segments(i)->set_elements(counts[i]);
 }
 
 bool Fill::is_complete() const {
