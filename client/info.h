@@ -70,6 +70,8 @@ struct DatasetInfo {
   uint64_t local_bytes = 0;
   /// Of an open dataset that is read through: how much of it the daemon's disk could hold.
   uint64_t room_bytes = 0;
+  /// Whether its elements may be stored in another order than that of their indices.
+  bool unordered = false;
 };
 
 /// How far a version has come.

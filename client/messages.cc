@@ -29,7 +29,8 @@ DatasetInfo info_from(const wire::Version& version) {
           .shared = std::move(shared),
           .from_remote = version.from_remote(),
           .local_bytes = version.local_bytes(),
-          .room_bytes = version.room_bytes()};
+          .room_bytes = version.room_bytes(),
+          .unordered = version.unordered()};
 }
 
 std::vector<DatasetInfo> infos_from(const wire::Reply& reply) {

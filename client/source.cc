@@ -222,7 +222,7 @@ void Source::prefetch(std::span<const uint64_t> indices) const {
 }
 
 std::vector<uint64_t> Source::stored_order(std::vector<uint64_t> positions) const {
-  if (!info_.expected_length || !info_.sealed) return positions;
+  if (!info_.unordered || !info_.sealed) return positions;
   for (std::span<uint64_t> left = positions; !left.empty();) {
     wire::Request request;
     request.mutable_stored_order()->set_version(info_.version);

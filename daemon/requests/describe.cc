@@ -23,6 +23,7 @@ wire::Version& Describer::add(const Manifest& manifest, uint64_t disk_bytes, Det
   out.set_sealed(manifest.sealed());
   out.set_length(manifest.length());
   if (manifest.has_expected_length()) out.set_expected_length(manifest.expected_length());
+  out.set_unordered(manifest.has_expected_length() || manifest.extends_unordered());
   out.set_raw_bytes(manifest.raw_bytes());
   out.set_disk_bytes(disk_bytes);
   out.set_segments(static_cast<uint64_t>(manifest.segments_size()));

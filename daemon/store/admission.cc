@@ -280,6 +280,7 @@ std::shared_ptr<Version> Store::start_version(Slot& slot, const Request& request
   manifest.clear_id();
   manifest.clear_sealed();
   manifest.clear_flushed();
+  if (manifest.has_expected_length()) manifest.set_extends_unordered(true);
   manifest.clear_expected_length();
   manifest.clear_checkpoint();
   manifest.set_cache_key(request.cache_key());
