@@ -22,6 +22,7 @@ struct Batch {
     BatchLayout::Binding binding;
   };
   struct Row {
+    /// In the view that was read. For a block shuffle, that is `View::unrolled`.
     uint64_t index = 0;
     uint32_t structure = 0;
     size_t first_extent = 0;

@@ -25,6 +25,7 @@ constexpr uint64_t window_elements_max = uint64_t{1} << 21;
 constexpr uint64_t world_size_max = uint64_t{1} << 20;
 
 uint64_t derive(uint64_t key, uint64_t part) { return scramble(scramble(key + 0x9e37'79b9'7f4a'7c15) + part); }
+uint64_t key_of(uint64_t seed, uint64_t epoch) { return derive(derive(0, seed), epoch); }
 
 /// `value` × `numerator` / `denominator`, rounded down.
 uint64_t scale(uint64_t value, uint64_t numerator, uint64_t denominator) {
@@ -47,26 +48,6 @@ uint64_t spread(uint64_t position, uint64_t count, uint64_t key) {
   }
   return first;
 }
-
-/// The stored positions with their blocks permuted. Blocks start elsewhere in each epoch, and the short one is last.
-struct Blocks {
-  uint64_t length;
-  uint64_t block;
-  uint64_t key;
-
-  void append(uint64_t first, uint64_t count, std::vector<uint64_t>& out) const {
-    const uint64_t whole = length / block;
-    while (count > 0) {
-      const uint64_t number = first / block < whole ? spread(first / block, whole, key) : whole;
-      const uint64_t start = (key % length + number * block + first % block) % length;
-      const uint64_t some = std::min({count, block - first % block, length - start});
-      out.resize(out.size() + some);
-      std::iota(out.end() - static_cast<ptrdiff_t>(some), out.end(), start);
-      first += some;
-      count -= some;
-    }
-  }
-};
 
 struct Rest;
 
@@ -223,6 +204,23 @@ struct Windows {
 
 }  // namespace
 
+Blocks Blocks::of(uint64_t length, uint64_t block, uint64_t seed, uint64_t epoch) {
+  return {length, block, derive(key_of(seed, epoch), 0)};
+}
+
+void Blocks::append(uint64_t first, uint64_t count, std::vector<uint64_t>& out) const {
+  const uint64_t whole = length / block;
+  while (count > 0) {
+    const uint64_t number = first / block < whole ? spread(first / block, whole, key) : whole;
+    const uint64_t start = (key % length + number * block + first % block) % length;
+    const uint64_t some = std::min({count, block - first % block, length - start});
+    out.resize(out.size() + some);
+    std::iota(out.end() - static_cast<ptrdiff_t>(some), out.end(), start);
+    first += some;
+    count -= some;
+  }
+}
+
 BlockSizes BlockSizes::choose(uint64_t length, uint64_t stored_bytes, std::optional<uint64_t> window_bytes) {
   if (window_bytes && *window_bytes < window_bytes_min) {
     fail(Code::invalid_argument, "the window is counted in bytes, and must be at least {}, not {}", window_bytes_min,
@@ -250,7 +248,7 @@ struct Lane::State {
 
 Lane::Lane(uint64_t length, const BlockSizes& sizes, uint64_t seed, uint64_t epoch, std::span<const Phase> phases,
            uint64_t rank) {
-  const uint64_t key = derive(derive(0, seed), epoch);
+  const uint64_t key = key_of(seed, epoch);
   Remainder remainder;
   if (length > 0) remainder.dense.push_back({nullptr, 0, length});
   uint64_t start = 0;
@@ -270,7 +268,7 @@ Lane::Lane(uint64_t length, const BlockSizes& sizes, uint64_t seed, uint64_t epo
     };
     if (&phase == &phases.back()) {
       state_ = std::make_unique<State>(
-          State{{length, sizes.block, derive(key, 0)}, cut_lane(rank), schedule.taken(rank, steps)});
+          State{Blocks::of(length, sizes.block, seed, epoch), cut_lane(rank), schedule.taken(rank, steps)});
       return;
     }
     Remainder left;

@@ -37,6 +37,18 @@ struct BlockSizes {
   uint64_t window_max = 1;
 };
 
+/// The stored positions with their blocks permuted. Blocks start elsewhere in each epoch, and the short one is last.
+struct Blocks {
+  static Blocks of(uint64_t length, uint64_t block, uint64_t seed, uint64_t epoch);
+
+  /// Appends the positions that stand at the `count` places from `first` on.
+  void append(uint64_t first, uint64_t count, std::vector<uint64_t>& out) const;
+
+  uint64_t length;
+  uint64_t block;
+  uint64_t key;
+};
+
 /// One rank's lane. Making it takes time and memory in proportion to the phases' world sizes.
 class Lane {
  public:

@@ -124,8 +124,8 @@ void Epoch::open_windows(uint64_t first, uint64_t end) {
     const std::vector<uint64_t> more = lane_->positions_in(opened.emplace_back(lane_->window_at(place)));
     positions.insert(positions.end(), more.begin(), more.end());
   }
-  const std::vector<uint64_t> indices = stored_->stored_order(std::move(positions));
-  stored_->prefetch(indices, number_);
+  const std::vector<uint64_t> indices = stored_->stored_order(std::move(positions), number_);
+  stored_->unrolled().prefetch(indices, number_);
   for (const Lane::Window& window : opened) {
     const uint64_t* own = indices.data() + (window.first - opened.front().first);
     windows_.push_back({window, {own, own + (window.end - window.first)}});

@@ -45,7 +45,8 @@ class Epoch {
   /// How much of the daemon's disk a block shuffle needs for this rank, if it reads through.
   uint64_t room_bytes_needed() const { return lane_ ? lane_->footprint_max() * stored_->stored_order_bytes() : 0; }
   /// Replaces what `out` holds, and has the daemon fetch from the remote what later steps will need. Quick for steps
-  /// that come in order. It may ask the daemon how the elements are stored, and throws as a read does.
+  /// that come in order. A block shuffle gives indices in `View::unrolled`. It may ask the daemon how the elements are
+  /// stored, and throws as a read does.
   void indices_of(uint64_t step, std::vector<uint64_t>& out);
 
  private:

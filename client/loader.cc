@@ -42,7 +42,7 @@ struct Loader::State {
     std::deque<std::shared_ptr<BatchJob>>& jobs = ahead.get();
     try {
       for (const size_t most = depth(); jobs.size() < most && first_step + jobs.size() < epoch.schedule().steps();) {
-        const Wanted wanted(view, indices_of(first_step + jobs.size()), epoch.number());
+        const Wanted wanted(read, indices_of(first_step + jobs.size()), epoch.number());
         jobs.push_back(std::make_shared<BatchJob>(wanted, layout));
         Crew::get().post(jobs.back(), this);
       }
@@ -61,7 +61,7 @@ struct Loader::State {
 
   Batch read_now() {
     const auto started = std::chrono::steady_clock::now();
-    Batch batch = view.batch(indices_of(step), layout, epoch.number());
+    Batch batch = read.batch(indices_of(step), layout, epoch.number());
     note_time(std::chrono::steady_clock::now() - started);
     return batch;
   }
@@ -92,6 +92,8 @@ struct Loader::State {
   const View view;
   const LoaderOptions options;
   const std::shared_ptr<const BatchLayout> layout;
+  /// What the epoch's indices refer to.
+  const View read = options.shuffle == Shuffle::blocks ? view.unrolled() : view;
 
   Epoch epoch{options, view, view.size(), 0, 0, {}};
   uint64_t step = 0;

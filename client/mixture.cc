@@ -32,6 +32,11 @@ std::vector<uint64_t> apportion(std::span<const double> weights, uint64_t length
   return counts;
 }
 
+/// Which part holds `place`, given where each starts and the last ends.
+size_t part_at(std::span<const uint64_t> starts, uint64_t place) {
+  return static_cast<size_t>(std::ranges::upper_bound(starts, place) - starts.begin()) - 1;
+}
+
 }  // namespace
 
 Mixture::Mixture(std::vector<uint64_t> lengths, const MixOptions& options)
@@ -78,10 +83,39 @@ Mixture::Draw Mixture::draw(uint64_t index, uint64_t epoch) const {
       source = middle;
     }
   }
-  const uint64_t length = lengths_[source];
-  const Wide drawn = Wide{epoch} * count(source) + index;
-  const auto cycle = static_cast<uint64_t>(drawn / length);
-  return {source, Permutation(length, seed_ + source, cycle)[static_cast<uint64_t>(drawn % length)], cycle};
+  const Draw next = turn(source, index, epoch);
+  return {source, Permutation(lengths_[source], seed(source), next.cycle)[next.index], next.cycle};
+}
+
+Mixture::Draw Mixture::turn_at(uint64_t place, uint64_t epoch) const {
+  const size_t source = part_at(starts_, place);
+  return turn(source, place - starts_[source], epoch);
+}
+
+Mixture::Draw Mixture::turn(size_t source, uint64_t number, uint64_t epoch) const {
+  const Wide drawn = Wide{epoch} * count(source) + number;
+  return {source, static_cast<uint64_t>(drawn % lengths_[source]), static_cast<uint64_t>(drawn / lengths_[source])};
+}
+
+UnrolledMixture::UnrolledMixture(Mixture mixture, std::vector<uint64_t> sizes)
+    : mixture_(std::move(mixture)), sizes_(std::move(sizes)), starts_(1) {
+  for (size_t source = 0; source < mixture_.lengths().size(); ++source) {
+    const uint64_t count = mixture_.count(source);
+    const uint64_t length = std::max<uint64_t>(mixture_.lengths()[source], 1);
+    const uint64_t cycles = count / length + (count % length == 0 ? 0 : 2);
+    starts_.push_back(checked_sum(starts_.back(), checked_product(cycles, sizes_.at(source))));
+  }
+}
+
+Mixture::Draw UnrolledMixture::draw(uint64_t index, uint64_t epoch) const {
+  const size_t source = part_at(starts_, index);
+  index -= starts_[source];
+  return {source, index % sizes_[source], mixture_.turn(source, 0, epoch).cycle + index / sizes_[source]};
+}
+
+uint64_t UnrolledMixture::index_of(const Mixture::Draw& draw, uint64_t epoch) const {
+  const uint64_t cycles_before = draw.cycle - mixture_.turn(draw.source, 0, epoch).cycle;
+  return starts_[draw.source] + cycles_before * sizes_[draw.source] + draw.index;
 }
 
 }  // namespace tensorstash

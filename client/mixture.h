@@ -35,11 +35,37 @@ class Mixture {
   uint64_t count(size_t source) const { return starts_[source + 1] - starts_[source]; }
   Draw draw(uint64_t index, uint64_t epoch) const;
 
+  /// A source's `number`-th draw of an epoch, before any shuffle: its `index` counts the cycle's earlier draws.
+  Draw turn(size_t source, uint64_t number, uint64_t epoch) const;
+  /// The same by its place, when an epoch's draws stand source by source. A source's begin at its `start`.
+  Draw turn_at(uint64_t place, uint64_t epoch) const;
+  uint64_t start(size_t source) const { return starts_[source]; }
+  uint64_t seed(size_t source) const { return seed_ + source; }
+
  private:
   std::vector<uint64_t> lengths_;
   /// The running total of the counts, from 0.
   std::vector<uint64_t> starts_;
   uint64_t seed_;
+};
+
+/// Numbers all that an epoch of a mix could draw in any order: the sources one after another, each once for every cycle
+/// that an epoch may reach into.
+class UnrolledMixture {
+ public:
+  /// `sizes` are those of the sources, unrolled in their turn.
+  UnrolledMixture(Mixture mixture, std::vector<uint64_t> sizes);
+
+  const Mixture& mixture() const { return mixture_; }
+  uint64_t size() const { return starts_.back(); }
+  Mixture::Draw draw(uint64_t index, uint64_t epoch) const;
+  /// The inverse of `draw`.
+  uint64_t index_of(const Mixture::Draw& draw, uint64_t epoch) const;
+
+ private:
+  Mixture mixture_;
+  std::vector<uint64_t> sizes_;
+  std::vector<uint64_t> starts_;
 };
 
 }  // namespace tensorstash

@@ -8,6 +8,7 @@
 
 #include "client/collate.h"
 #include "client/interrupt.h"
+#include "client/mix_blocks.h"
 #include "client/read_jobs.h"
 #include "codec/fail.h"
 #include "codec/limits.h"
@@ -110,6 +111,8 @@ struct View::Node {
   std::shared_ptr<LazySorted> sorted;
   /// Set if the view is all of it, in order.
   const Source* whole = nullptr;
+  /// Set if the view is all of a mix. A part of one keeps to the elements that it has by index.
+  std::shared_ptr<const MixBlocks> mix;
 
   /// A view of other elements of the same kind.
   View with(uint64_t new_size, uint64_t new_stored_bytes, decltype(origin_of) new_origin_of,
@@ -206,7 +209,7 @@ View View::mix(std::vector<View> sources, const MixOptions& options) {
   Mixture mixture(std::move(lengths), options);
   const uint64_t count = mixture.size();
   const auto summary = std::make_shared<Summary>();
-  Node all{.summary = summary};
+  Node all{.size = count, .summary = summary};
   for (size_t i = 0; i < sources.size(); ++i) {
     summary->merge(sources[i].summary());
     all.element_bytes += mean(__uint128_t{sources[i].element_bytes()} * mixture.count(i), count);
@@ -216,11 +219,12 @@ View View::mix(std::vector<View> sources, const MixOptions& options) {
     all.holds_packed_rows = all.holds_packed_rows || sources[i].holds_packed_rows();
     all.batches_ahead_min = std::max(all.batches_ahead_min, sources[i].batches_ahead_min());
   }
-  return all.with(count, all.stored_bytes,
-                  [sources = std::move(sources), mixture = std::move(mixture)](uint64_t index, uint64_t epoch) {
-                    const Mixture::Draw draw = mixture.draw(index, epoch);
-                    return sources[draw.source].origin_of(draw.index, draw.cycle);
-                  });
+  all.mix = std::make_shared<const MixBlocks>(mixture, sources);
+  all.origin_of = [sources = std::move(sources), mixture = std::move(mixture)](uint64_t index, uint64_t epoch) {
+    const Mixture::Draw draw = mixture.draw(index, epoch);
+    return sources[draw.source].origin_of(draw.index, draw.cycle);
+  };
+  return View(std::make_shared<const Node>(std::move(all)));
 }
 
 uint64_t View::size() const { return node_->size; }
@@ -231,7 +235,15 @@ unsigned View::batches_ahead_min() const { return node_->batches_ahead_min; }
 uint64_t View::stored_bytes() const { return node_->stored_bytes; }
 std::optional<uint64_t> View::room_bytes() const { return node_->room_bytes; }
 
-std::vector<uint64_t> View::stored_order(std::vector<uint64_t> positions) const {
+View View::unrolled() const {
+  if (!node_->mix) return *this;
+  return node_->with(node_->mix->unrolled_size(), stored_bytes(),
+                     std::bind_front(&MixBlocks::unrolled_origin_of, node_->mix));
+}
+
+std::vector<uint64_t> View::stored_order(std::vector<uint64_t> positions, uint64_t epoch) const {
+  for (const uint64_t position : positions) check_index(position, size());
+  if (node_->mix) return node_->mix->stored_order(std::move(positions), epoch);
   if (node_->whole != nullptr) return node_->whole->stored_order(std::move(positions));
   if (!node_->sorted) return positions;
   const Sorted& sorted = node_->sorted->get(*this, node_->origin_bytes);
@@ -240,6 +252,7 @@ std::vector<uint64_t> View::stored_order(std::vector<uint64_t> positions) const 
 }
 
 uint64_t View::stored_order_bytes() const {
+  if (node_->mix) return node_->mix->stored_order_bytes();
   return node_->sorted ? node_->sorted->get(*this, node_->origin_bytes).stored_bytes : stored_bytes();
 }
 

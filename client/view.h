@@ -44,9 +44,12 @@ class View {
   /// The least room that a daemon has for one of its datasets, if any are read through from the remote.
   std::optional<uint64_t> room_bytes() const;
   bool is_read_through() const { return room_bytes().has_value(); }
-  /// As Source's for a whole dataset. A selection gives the order of the indices in its dataset, which it sorts on
-  /// first use, and any other view its own.
-  std::vector<uint64_t> stored_order(std::vector<uint64_t> positions) const;
+  /// What a block shuffle reads, and its batches' indices refer to: the view itself, or for a mix all that an epoch
+  /// could draw, as UnrolledMixture numbers it.
+  View unrolled() const;
+  /// The indices, in `unrolled`, of the elements at these positions of the order that is cheapest to download. A
+  /// selection is sorted for it on first use.
+  std::vector<uint64_t> stored_order(std::vector<uint64_t> positions, uint64_t epoch) const;
   /// As `stored_bytes`, for elements that are consecutive in that order.
   uint64_t stored_order_bytes() const;
   /// As Source's. It is only a hint, so it throws no Error.

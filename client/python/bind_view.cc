@@ -62,8 +62,9 @@ void open_mixture(MixtureHandle* self, nb::handle lengths, nb::handle weights, n
   new (self) MixtureHandle{std::move(options), std::move(mixture)};
 }
 
-nb::tuple draw(const MixtureHandle& self, nb::handle index, uint64_t epoch) {
-  const Mixture::Draw drawn = self.mixture.draw(index_from(index, self.mixture.size()), epoch);
+template <typename Draws>
+nb::tuple draw(const Draws& draws, nb::handle index, uint64_t epoch) {
+  const Mixture::Draw drawn = draws.draw(index_from(index, draws.size()), epoch);
   return nb::make_tuple(drawn.source, drawn.index, drawn.cycle);
 }
 
@@ -156,7 +157,14 @@ void bind_view(nb::module_& module) {
       .def("__init__", open_mixture, "lengths"_a, "weights"_a, "length"_a.none(), "seed"_a)
       .def("__len__", [](const MixtureHandle& self) { return self.mixture.size(); })
       .def("counts", counts)
-      .def("draw", draw);
+      .def("draw",
+           [](const MixtureHandle& self, nb::handle index, uint64_t epoch) { return draw(self.mixture, index, epoch); })
+      .def("unrolled", [](const MixtureHandle& self, nb::handle sizes) {
+        return UnrolledMixture(self.mixture, indices_from(sizes, ~uint64_t{0}));
+      });
+  nb::class_<UnrolledMixture>(module, "UnrolledMixture")
+      .def("__len__", &UnrolledMixture::size)
+      .def("draw", draw<UnrolledMixture>);
   nb::class_<ViewHandle>(module, "View")
       .def("__init__",
            [](ViewHandle* self, DatasetHandle& of) {

@@ -1,5 +1,7 @@
+import collections
 import itertools
 import json
+import pickle
 import random
 
 import numpy as np
@@ -115,8 +117,66 @@ def test_a_rank_reads_a_few_runs_of_the_stored_order_in_a_shuffled_order(appende
 def test_views_are_cut_alike_in_every_release(appended):
     """Saved states depend on these numbers. Never change them."""
     views = [appended, appended[::3], appended.select(np.arange(LENGTH) * 7 % LENGTH), ts.mix([appended, appended])]
+    views.append(ts.mix([appended, appended[:7]], [9, 1], 200))
     firsts = [rest(view.loader(4, seed=1, rank=1, world_size=2, **BLOCKS), 1)[0] for view in views]
-    assert firsts == [[322, 91, 90, 309], [369, 153, 150, 156], [322, 91, 90, 309], [22, 34, 92, 169]]
+    assert firsts == [
+        [322, 91, 90, 309],
+        [369, 153, 150, 156],
+        [322, 91, 90, 309],
+        [119, 272, 47, 282],
+        [312, 6, 0, 112],
+    ]
+
+
+def epochs_of(view, count, **options):
+    loaders = [view.loader(7, rank=rank, world_size=2, fields=["n"], **BLOCKS, **options) for rank in range(2)]
+    return [joined(joined(map(rest, loaders))) for _ in range(count)]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_mix_keeps_its_proportions_and_repeats_nothing_early(appended, put, nested):
+    large = ts.mix([appended[:200], appended[200:360]], [5, 4], 90) if nested else appended[:360]
+    mixed = ts.mix([appended[:0], large, put[360:400], put[400:]], [0, 120, 50, 7], 177)
+    epochs = epochs_of(mixed, 6)
+    for numbers, count in [(range(360), 120), (range(360, 400), 50), (range(400, 403), 7)]:
+        assert [sum(n in numbers for n in epoch) for epoch in epochs] == [count] * 6
+        for done in range(1, 7) if not nested or numbers[0] else (3, 6):
+            times = collections.Counter(joined(epochs[:done]))
+            assert max(times[n] for n in numbers) - min(times[n] for n in numbers) <= (count * done % len(numbers) > 0)
+    assert {n // 90 for n in epochs[0] if n < 360} == {0, 1, 2, 3}
+
+
+def test_a_mix_has_one_order_with_map_and_workers(appended, put):
+    def mix(wrap):
+        return ts.mix([wrap(ts.mix([wrap(put), appended[:9]], [2, 1], 150)), wrap(appended[::2])], [3, 1], 250)
+
+    expected = epochs_of(mix(lambda view: view), 2)
+    assert epochs_of(mix(lambda view: view.map(dict)), 2) == expected
+    assert epochs_of(pickle.loads(pickle.dumps(mix(lambda view: view))).map(dict), 2, workers=2) == expected
+
+
+def test_an_element_that_a_mix_repeats_is_mapped_with_other_draws(appended):
+    mixed = ts.mix([appended[:5]], length=40).map(lambda _: {"n": random.getrandbits(60)})
+    assert len(set(epochs_of(mixed, 1)[0])) == 40
+
+
+def test_a_part_of_a_mix_keeps_its_own_elements(appended):
+    part = ts.mix([appended], length=100)[:60]
+    assert sorted(epochs_of(part, 1)[0]) == sorted(element["n"] for element in part)
+
+
+def test_an_extended_dataset_keeps_its_stored_order(stash, name):
+    stored = random.Random(0).sample(range(200), 200)
+    with stash.writer(name, length=200) as writer:
+        for number in stored:
+            writer.put(number, element(number))
+    for number in (200, 201):
+        with stash.writer(name, mode="extend") as writer:
+            writer.append(element(number))
+    dataset = stash.dataset(name)
+    assert sorted(epochs_of(dataset, 1)[0]) == list(range(202))
+    share = joined(rest(dataset.loader(8, rank=1, world_size=3, **BLOCKS)))
+    assert runs_in([[*stored, 200, 201].index(number) for number in share]) <= len(share) // 16 + 3
 
 
 def test_packed_rows(appended):

@@ -199,6 +199,42 @@ def test_a_random_split_costs_a_rank_little_more_than_its_share(host, how):
     assert sorted(seen) == sorted(order[:kept])
 
 
+@pytest.mark.parametrize("weights", [None, [3, 1]], ids=["whole", "partly"])
+def test_a_mix_costs_a_rank_little_more_than_its_share(host, weights):
+    size = publish(host, 48) + publish(host, 16, name="other")
+    stash = host("a")
+    length = None if weights is None else 32 * PER_MiB
+    mixed = ts.mix([stash.dataset("data"), stash.dataset("other")], weights, length)
+    seen = [i for batch in mixed.loader(32, shuffle="blocks", rank=1, world_size=2) for i in checked(batch)]
+    assert len(seen) == len(mixed) // 2
+    assert stash.status()["counters"]["remote_received_bytes"] < 1.25 * size * len(seen) / (64 * PER_MiB)
+
+
+@pytest.mark.parametrize("loss", ["a changed byte", "a file that is away for a while"])
+def test_an_element_that_is_put_again_after_damage_counts_once(host, scratch, loss):
+    stash = host("a")
+    writer = stash.writer("data", length=20)
+    for i in range(10):
+        writer.put(i, {"i": i, "x": payload(i)[:1000]})
+    writer.flush()
+    stop(stash.status()["pid"], signal.SIGKILL)
+    segment = segment_in(scratch / "a")
+    flip(segment, 5500) if loss == "a changed byte" else segment.rename(scratch / "away")
+
+    stash = host("a")
+    with stash.writer("data", length=20, mode="resume") as again:
+        missing = list(again.missing())
+        assert len(missing) == (11 if loss == "a changed byte" else 20)
+        for i in missing:
+            again.put(i, {"i": i, "x": payload(i)[:1000]})
+    if not segment.exists():
+        (scratch / "away").rename(segment)
+    stash.push("data")
+    for reader in (stash, host("b")):
+        batches = reader.dataset("data").loader(4, shuffle="blocks")
+        assert sorted(i for batch in batches for i in batch["i"]) == list(range(20))
+
+
 def test_a_lone_rank_of_a_block_shuffle_fetches_many_windows_ahead(host):
     size = publish(host, 64)
     stash = host("a")

@@ -203,7 +203,8 @@ class Loader:
     @contextlib.contextmanager
     def _batches(self, plan: _core.Epoch) -> Iterator[Callable[[], Any]]:
         """What gives each next batch, by the quickest way that is open in this epoch."""
-        view, epoch, seed = self._view, self._epoch, self._seed
+        view = self._view if self._blocks is None else self._view._unrolled()
+        epoch, seed = self._epoch, self._seed
         native = self._native_loader()
 
         def read_in_python() -> Any:
@@ -221,7 +222,7 @@ class Loader:
 
         if native is not None:
             native.seek(epoch, self._position, self._phases)
-            yield read_or_recompute if view._open_layout else native.next
+            yield read_or_recompute if self._view._open_layout else native.next
         elif self._workers == 0:
             yield read_in_python
         else:

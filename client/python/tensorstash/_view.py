@@ -240,6 +240,10 @@ class View:
         """What its elements are made from, index for index, if all of that is sealed."""
         return self._native()
 
+    def _unrolled(self) -> "View":
+        """What a block shuffle's indices refer to, as in C++."""
+        return self
+
     def _elements(self, indices: Iterable[SupportsIndex], epoch: int) -> list[Any]:
         return self.__getitems__(indices)
 

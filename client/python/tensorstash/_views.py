@@ -144,6 +144,10 @@ class Mapped(Derived):
     def _stored(self) -> _core.View | None:
         return self._sources[0]._stored()
 
+    def _unrolled(self) -> View:
+        source = self._sources[0]._unrolled()
+        return self if source is self._sources[0] else Mapped(source, self._function)
+
     def _read(self, picks: Sequence[Pick]) -> list[Any]:
         elements = self._sources[0]._read([Pick(i, epoch, _randomness.derive(seed)) for i, epoch, seed in picks])
         return _randomness.call_each(self._function, elements, [pick.seed for pick in picks])
@@ -206,6 +210,19 @@ class Packed(Derived):
         self._prepare(state["_packing"])
 
 
+def _read_drawn(
+    draws: _core.Mixture | _core.UnrolledMixture, sources: Sequence[View], picks: Sequence[Pick]
+) -> list[Any]:
+    by_source: dict[int, dict[int, Pick]] = collections.defaultdict(dict)
+    for row, (position, epoch, seed) in enumerate(picks):
+        source, index, cycle = draws.draw(position, epoch)
+        by_source[source][row] = Pick(index, cycle, seed)
+    elements: dict[int, Any] = {}
+    for source, own in by_source.items():
+        elements.update(zip(own, sources[source]._read(list(own.values())), strict=True))
+    return [elements[row] for row in range(len(picks))]
+
+
 class Mixed(Derived):
     _holds_mix = True
 
@@ -226,14 +243,10 @@ class Mixed(Derived):
         return _core.View.mix(sources, self._mixture)
 
     def _read(self, picks: Sequence[Pick]) -> list[Any]:
-        by_source: dict[int, dict[int, Pick]] = collections.defaultdict(dict)
-        for row, (position, epoch, seed) in enumerate(picks):
-            source, index, cycle = self._mixture.draw(position, epoch)
-            by_source[source][row] = Pick(index, cycle, seed)
-        elements: dict[int, Any] = {}
-        for source, own in by_source.items():
-            elements.update(zip(own, self._sources[source]._read(list(own.values())), strict=True))
-        return [elements[row] for row in range(len(picks))]
+        return _read_drawn(self._mixture, self._sources, picks)
+
+    def _unrolled(self) -> View:
+        return Unrolled(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_mixture": None}
@@ -241,6 +254,26 @@ class Mixed(Derived):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._mixture = _core.Mixture(*self._options)
+
+
+class Unrolled(View):
+    """All that an epoch of a mix could draw. Only a loader reads it."""
+
+    def __init__(self, mixed: Mixed) -> None:
+        self._options = mixed._options
+        self._sources = [source._unrolled() for source in mixed._sources]
+
+    def _draws(self) -> _core.UnrolledMixture:
+        if "draws" not in self._memo:
+            self._memo["draws"] = _core.Mixture(*self._options).unrolled([len(source) for source in self._sources])
+        draws: _core.UnrolledMixture = self._memo["draws"]
+        return draws
+
+    def __len__(self) -> int:
+        return len(self._draws())
+
+    def _read(self, picks: Sequence[Pick]) -> list[Any]:
+        return _read_drawn(self._draws(), self._sources, picks)
 
 
 def mix(
