@@ -15,8 +15,9 @@
 namespace tensorstash::filters::HWY_NAMESPACE {
 
 template <typename Lane>
-constexpr LaneKernels lane_kernels = {narrow<Lane>,  widen<Lane>, deinterleave<Lane>, interleave<Lane>, delta<Lane>,
-                                      undelta<Lane>, split<Lane>, join<Lane>,         look_up<Lane>};
+constexpr LaneKernels lane_kernels = {narrow<Lane>,  widen<Lane>,        deinterleave<Lane>, interleave<Lane>,
+                                      delta<Lane>,   undelta<Lane>,      split<Lane>,        join<Lane>,
+                                      look_up<Lane>, find_kernel<Lane>()};
 
 const Kernels* target_kernels() {
   static constexpr Kernels all = {

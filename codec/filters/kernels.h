@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codec/filters/perfect_hash.h"
 #include "codec/filters/stages.h"
 
 namespace tensorstash::filters {
@@ -41,6 +42,9 @@ struct LaneKernels {
   void (*join)(Fold fold, const uint8_t* const* planes, size_t stride, size_t count, uint8_t* lanes);
   /// Looks indices up in 256 lanes. Returns how many it did: none where plain code is as fast.
   size_t (*look_up)(const uint8_t* table, const uint8_t* indices, size_t count, uint8_t* lanes);
+  /// The reverse, for lanes of 2 or 4 bytes. Stops up to a vector before the end, or before a lane that is not in the
+  /// table, and returns how many it did. Null where plain code is as fast.
+  size_t (*find)(const PerfectHash& hash, const uint8_t* table, const uint8_t* lanes, size_t count, uint8_t* indices);
 };
 
 /// The vector code for one instruction set. All sets give the same bytes.

@@ -98,22 +98,66 @@ void widen(const ValueMap& map, const uint8_t* lanes, size_t count, uint8_t* val
   });
 }
 
-/// Looks up each byte of the lanes by itself, which takes VBMI to be worth it.
+/// Looking up each byte of the lanes by itself takes VBMI to be worth it.
 template <typename Lane>
-size_t look_up(const uint8_t* table, const uint8_t* indices, size_t count, uint8_t* lanes) {
+constexpr bool has_lane_table = HWY_TARGET == HWY_AVX3_DL && (sizeof(Lane) == 2 || sizeof(Lane) == 4);
+
+/// Returns a function from a vector of indices to the vectors of their lanes, in a table of 256.
+template <typename Lane>
+HWY_INLINE auto lane_table(const uint8_t* table) {
+  HWY_ALIGN std::array<uint8_t, 256 * sizeof(Lane)> planes;
+  split<Lane>(Fold::none, table, 256, planes.data(), 256);
+  const auto plane = [&](size_t k) HWY_ATTR { return ByteTable(planes.data() + 256 * (k % sizeof(Lane))); };
+  return [bytes = std::array{plane(0), plane(1), plane(2), plane(3)}](ByteVector at)
+             HWY_ATTR { return lanes_from<sizeof(Lane)>([&](size_t k) HWY_ATTR { return bytes[k][at]; }); };
+}
+
+template <typename Lane>
+[[gnu::flatten]] size_t look_up(const uint8_t* table, const uint8_t* indices, size_t count, uint8_t* lanes) {
   size_t i = 0;
-  if constexpr (HWY_TARGET == HWY_AVX3_DL && (sizeof(Lane) == 2 || sizeof(Lane) == 4)) {
-    HWY_ALIGN std::array<uint8_t, 256 * sizeof(Lane)> planes;
-    split<Lane>(Fold::none, table, 256, planes.data(), 256);
-    const auto plane = [&](size_t k) HWY_ATTR { return ByteTable(planes.data() + 256 * (k % sizeof(Lane))); };
-    const std::array<ByteTable, 4> bytes = {plane(0), plane(1), plane(2), plane(3)};
-    for (; i + vector_bytes <= count; i += vector_bytes) {
-      const ByteVector at = get(d8, indices, i);
-      const auto found = lanes_from<sizeof(Lane)>([&](size_t k) HWY_ATTR { return bytes[k][at]; });
+  if constexpr (has_lane_table<Lane>) {
+    for (const auto lanes_at = lane_table<Lane>(table); i + vector_bytes <= count; i += vector_bytes) {
+      const auto found = lanes_at(get(d8, indices, i));
       for (size_t j = 0; j < found.size(); ++j) put(d8, found[j], lanes, i * sizeof(Lane) + j * vector_bytes);
     }
   }
   return i;
+}
+
+template <typename Lane>
+[[gnu::flatten]] size_t find(const PerfectHash& hash, const uint8_t* table, const uint8_t* lanes, size_t count,
+                             uint8_t* indices) {
+  const hn::ScalableTag<Lane> d;
+  const hn::ScalableTag<uint16_t> d16;
+  const auto lanes_at = lane_table<Lane>(table);
+  const ByteTable shifts(hash.shifts.data());
+  const ByteTable positions(hash.positions.data());
+  const auto multiplier = hn::Set(d, static_cast<Lane>(hash.multiplier));
+  const auto product = [&](size_t i) HWY_ATTR { return hn::BitCast(d16, hn::Mul(get(d, lanes, i), multiplier)); };
+  const auto top_halves = [&](size_t i) HWY_ATTR {
+    return hn::BitCast(d8, sizeof(Lane) == 2 ? product(i) : hn::ConcatOdd(d16, product(i + hn::Lanes(d)), product(i)));
+  };
+  size_t i = 0;
+  for (; i + vector_bytes <= count; i += vector_bytes) {
+    const ByteVector first = top_halves(i);
+    const ByteVector second = top_halves(i + vector_bytes / 2);
+    const ByteVector at =
+        positions[hn::Add(hn::ConcatEven(d8, second, first), shifts[hn::ConcatOdd(d8, second, first)])];
+    const auto found = lanes_at(at);
+    ByteVector wrong = hn::Zero(d8);
+    for (size_t j = 0; j < found.size(); ++j) {
+      wrong = hn::Or(wrong, hn::Xor(found[j], get(d8, lanes, i * sizeof(Lane) + j * vector_bytes)));
+    }
+    if (!hn::AllTrue(d8, hn::Eq(wrong, hn::Zero(d8)))) break;
+    put(d8, at, indices, i);
+  }
+  return i;
+}
+
+template <typename Lane>
+constexpr decltype(LaneKernels::find) find_kernel() {
+  if constexpr (has_lane_table<Lane>) return find<Lane>;
+  return nullptr;
 }
 
 }  // namespace tensorstash::filters::HWY_NAMESPACE

@@ -111,7 +111,8 @@ class PatchReader {
   Bytes values_;
 };
 
-bool index_own_table(const ValueMap& map, const Part& part, const uint8_t* data, uint8_t* lanes, Buffer& out) {
+bool index_own_table(const Kernels& kernels, const ValueMap& map, const Part& part, const uint8_t* data, uint8_t* lanes,
+                     Buffer& out) {
   const size_t channels = extent_of(part, map.channel_axis);
   if (channels > Table::channels_max) return false;
   auto& [bytes, tile, patches, table, index] = thread_scratch();
@@ -120,7 +121,7 @@ bool index_own_table(const ValueMap& map, const Part& part, const uint8_t* data,
   if (!index.learn(table, part, map.channel_axis, data)) return false;
   table.sort(part.dtype);
   index.rebuild(table);
-  if (!index.find(table, part, map.channel_axis, data, lanes, patches)) return false;
+  if (!index.find(kernels, table, part, map.channel_axis, data, lanes, patches)) return false;
   table.write(out);
   return true;
 }
@@ -191,9 +192,9 @@ const uint8_t* map_values(const Kernels& kernels, const ValueMap& map, const Par
   patches.most = map.patches_max(count);
   bool mapped = false;
   if (map.kind == own_table) {
-    mapped = index_own_table(map, part, data, lanes, out);
+    mapped = index_own_table(kernels, map, part, data, lanes, out);
   } else if (map.kind == table) {
-    mapped = map.table->index().find(map.table->table(), part, map.channel_axis, data, lanes, patches);
+    mapped = map.table->index().find(kernels, map.table->table(), part, map.channel_axis, data, lanes, patches);
   } else {
     const NearestRounding rounding;
     mapped = kernels.lanes(map.lane_bytes).narrow(map, data, count, lanes, patches);

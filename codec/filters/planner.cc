@@ -40,8 +40,8 @@ class TableGrowth {
     for (const auto& [part, data] : parts) {
       Patches missing{{}, map.patches_max(value_count(part))};
       indices_.reserve(value_count(part));
-      const bool few =
-          map.table->index().find(map.table->table(), part, map.channel_axis, data, indices_.data(), missing);
+      const bool few = map.table->index().find(kernels(), map.table->table(), part, map.channel_axis, data,
+                                               indices_.data(), missing);
       if (few && missing.positions.empty()) continue;
       if (!index_.learn(learned_, part, map.channel_axis, data)) return false;
       patched_ += few ? missing.positions.size() : learned_.channels() * Table::capacity;

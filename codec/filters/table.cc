@@ -58,6 +58,25 @@ struct Finder {
     while (slots[slot] != 0 && at(slots[slot]) != value) slot = (slot + 1) % slot_count;
     return slot;
   }
+
+  /// Writes the indices of the run's values from `begin` to `end`. Returns false if too many are missing.
+  bool find_each(Run run, size_t begin, size_t end, const uint8_t* data, uint8_t* indices, Patches& missing) const {
+    const Finder own = *this;  // A copy, which stores to `indices` cannot alias.
+#pragma GCC unroll 4
+    for (size_t i = begin; i < end; i += run.step) {
+      const auto value = load<Value>(data + i * sizeof(Value));
+      size_t index = own.slots[own.home(value)];
+      if (own.at(index) != value) [[unlikely]] {
+        index = own.slots[own.probe(value)];
+        if (own.at(index) != value) {
+          if (!missing.add(i)) return false;
+          if (i > run.begin) index = indices[i - run.step];  // Any index will do, and this one predicts well.
+        }
+      }
+      indices[i] = static_cast<uint8_t>(index);
+    }
+    return true;
+  }
 };
 
 /// Bits that compare as the values do.
@@ -138,6 +157,7 @@ void Table::look_up(const Kernels& kernels, const Part& part, size_t axis, const
 void TableIndex::rebuild(const Table& table) {
   multipliers_.assign(table.channels(), first_multiplier);
   slots_.assign(table.channels() * slot_count, 0);
+  hashes_.clear();
   with_unsigned(table.value_bytes(), [&]<typename Value>(Value) {
     for (size_t channel = 0; channel < table.channels(); ++channel) {
       uint8_t* slots = &slots_[channel * slot_count];
@@ -157,29 +177,36 @@ void TableIndex::rebuild(const Table& table) {
   });
 }
 
-bool TableIndex::find(const Table& table, const Part& part, size_t axis, const uint8_t* data, uint8_t* indices,
-                      Patches& missing) const {
+void TableIndex::settle(const Table& table) {
+  if (table.value_bytes() != 2 && table.value_bytes() != 4) return;
+  for (size_t channel = 0; channel < table.channels(); ++channel) {
+    std::vector<uint32_t> keys(table.size(channel));
+    for (size_t i = 0; i < keys.size(); ++i) {
+      std::memcpy(&keys[i], table.values(channel) + i * table.value_bytes(), table.value_bytes());
+    }
+    const std::optional<PerfectHash> hash = PerfectHash::of(keys, table.value_bytes());
+    if (!hash) return hashes_.clear();
+    hashes_.push_back(*hash);
+  }
+}
+
+bool TableIndex::find(const Kernels& kernels, const Table& table, const Part& part, size_t axis, const uint8_t* data,
+                      uint8_t* indices, Patches& missing) const {
   if (extent_of(part, axis) != table.channels()) return false;
+  constexpr size_t by_hand = 128;
+  const auto find_many = hashes_.empty() ? nullptr : kernels.lanes(table.value_bytes()).find;
   const bool found = with_unsigned(table.value_bytes(), [&]<typename Value>(Value) {
     return for_each_run(part, axis, [&](Run run) {
       const Finder<Value> finder{table.values(run.channel), &slots_[run.channel * slot_count],
                                  multipliers_[run.channel]};
-      const uint8_t* from = data;
-      uint8_t* to = indices;
-#pragma GCC unroll 4
-      for (size_t i = run.begin; i < run.end; i += run.step) {
-        const auto value = load<Value>(from + i * sizeof(Value));
-        size_t index = finder.slots[finder.home(value)];
-        if (finder.at(index) != value) [[unlikely]] {
-          index = finder.slots[finder.probe(value)];
-          if (finder.at(index) != value) {
-            if (!missing.add(i)) return false;
-            if (i > run.begin) index = to[i - run.step];  // Any index will do, and this one predicts well.
-          }
-        }
-        to[i] = static_cast<uint8_t>(index);
+      size_t i = run.begin;
+      // The kernel stops where a value is missing, and plain code takes it past that.
+      for (; find_many != nullptr && run.step == 1 && run.end - i >= Table::capacity; i += by_hand) {
+        i += find_many(hashes_[run.channel], finder.values, data + i * sizeof(Value), run.end - i, indices + i);
+        if (run.end - i < by_hand) break;
+        if (!finder.find_each(run, i, i + by_hand, data, indices, missing)) return false;
       }
-      return true;
+      return finder.find_each(run, i, run.end, data, indices, missing);
     });
   });
   if (found && table.channels() > 1) std::sort(missing.positions.begin(), missing.positions.end());

@@ -47,10 +47,12 @@ class TableIndex {
   TableIndex() = default;
   explicit TableIndex(const Table& table) { rebuild(table); }
   void rebuild(const Table& table);
+  /// Makes `find` quicker, for a table that no longer changes. Worth it only if that serves many parts.
+  void settle(const Table& table);
 
   /// Writes the index of each of the part's values. Returns false if the channels differ or too many are missing.
-  bool find(const Table& table, const Part& part, size_t axis, const uint8_t* data, uint8_t* indices,
-            Patches& missing) const;
+  bool find(const Kernels& kernels, const Table& table, const Part& part, size_t axis, const uint8_t* data,
+            uint8_t* indices, Patches& missing) const;
   /// Adds the values that `table` lacks. Returns false if the channels differ or one overflows.
   bool learn(Table& table, const Part& part, size_t axis, const uint8_t* data);
 
@@ -58,6 +60,8 @@ class TableIndex {
   std::vector<uint64_t> multipliers_;
   /// Open addressing over the indices. 0 marks a free slot, which is also where a search finds a channel's first value.
   std::vector<uint8_t> slots_;
+  /// By channel, once it has settled.
+  std::vector<PerfectHash> hashes_;
 };
 
 /// A plan's table. Its index is built at the first use, so readers never pay for one.
@@ -67,7 +71,10 @@ class SharedTable {
 
   const Table& table() const { return table_; }
   const TableIndex& index() const {
-    std::call_once(built_, [this] { index_.rebuild(table_); });
+    std::call_once(built_, [this] {
+      index_.rebuild(table_);
+      index_.settle(table_);
+    });
     return index_;
   }
 

@@ -358,5 +358,49 @@ TEST_F(FilterPlans, TheDocumentedExampleHolds) {
   EXPECT_EQ(copy_of(out.bytes()), (std::vector<uint8_t>{0x5c, 0x01, 0x06}));
 }
 
+TEST(PerfectHashes, FindEveryKey) {
+  Random random(1);
+  for (size_t trial = 0; trial < 1000; ++trial) {
+    const size_t key_bytes = trial % 2 == 0 ? 2 : 4;
+    const size_t count = trial % 3 == 0 ? random() % 256 : 256;
+    // Evenly spaced, as scaled values are, or else anywhere.
+    const uint64_t step = trial % 5 < 2 ? uint64_t{1} << random() % (8 * key_bytes - 7) : 0;
+    std::set<uint32_t> distinct;
+    while (distinct.size() < count) {
+      distinct.insert((step > 0 ? step * distinct.size() : random()) % (uint64_t{1} << 8 * key_bytes));
+    }
+    const std::vector<uint32_t> keys(distinct.begin(), distinct.end());
+    const std::optional<PerfectHash> hash = PerfectHash::of(keys, key_bytes);
+    if (!hash) FAIL() << trial;
+    for (size_t i = 0; i < count; ++i) {
+      const uint32_t top = keys[i] * hash->multiplier >> (8 * key_bytes - 16);
+      ASSERT_EQ(hash->positions[(top + hash->shifts[top / 256 % 256]) % 256], i) << trial;
+    }
+  }
+}
+
+/// Plain code would give the same indices, so only this notices a kernel that always gives up.
+TEST(PerfectHashes, TheKernelGoesOnUntilALaneIsMissing) {
+  for (const size_t lane_bytes : {2, 4}) {
+    const auto find = kernels().lanes(lane_bytes).find;
+    if (find == nullptr) GTEST_SKIP() << "this processor has no such kernel";
+    Table table(lane_bytes, 1);
+    std::vector<uint32_t> keys;
+    while (keys.size() < Table::capacity) table.add(0, keys.emplace_back(keys.size() * 251 + 1));
+    Buffer lanes;
+    std::vector<uint8_t> expected;
+    for (size_t i = 0; i < 1024; ++i) {
+      lanes.put({table.values(0) + expected.emplace_back(i * 7) * lane_bytes, lane_bytes});
+    }
+    lanes.data()[700 * lane_bytes] ^= 1;
+    std::vector<uint8_t> indices(expected.size());
+    const std::optional<PerfectHash> hash = PerfectHash::of(keys, lane_bytes);
+    if (!hash) FAIL();
+    const size_t done = find(*hash, table.values(0), lanes.data(), indices.size(), indices.data());
+    EXPECT_EQ(done, 640);
+    EXPECT_TRUE(std::equal(indices.data(), indices.data() + done, expected.data()));
+  }
+}
+
 }  // namespace
 }  // namespace tensorstash::filters
