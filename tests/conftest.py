@@ -17,6 +17,7 @@ from faulty_proxy import FaultyProxy  # noqa: E402
 from benchmark import seaweed  # noqa: E402
 from clocks import Clock, build_library  # noqa: E402
 from mounts import Namespace  # noqa: E402
+from slow_disks import SlowDisk  # noqa: E402
 
 # How the variables start that steer the product: its own, a launcher's, AWS's, systemd's and a terminal's.
 _STEERING = (
@@ -62,6 +63,11 @@ def clock_library(tmp_path_factory):
 @pytest.fixture
 def clock(clock_library, tmp_path_factory):
     return Clock(clock_library, tmp_path_factory.mktemp("clock") / "setting")
+
+
+@pytest.fixture
+def slow_disk(tmp_path_factory):
+    return SlowDisk(tmp_path_factory.mktemp("slow_disk"))
 
 
 @pytest.fixture(scope="session")

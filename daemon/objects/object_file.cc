@@ -16,8 +16,9 @@ namespace {
 
 /// Each step is copied once more, so it stays within the processor's cache.
 constexpr size_t step_bytes = 1 << 20;
-/// One sync of a whole segment could take so long that a slow server passed for a dead one.
 constexpr size_t unsynced_bytes_max = 16 * step_bytes;
+/// A sync shows no progress, so it must stay well within the patience even if other uploads set in.
+constexpr int syncs_per_patience = 32;
 constexpr size_t tagged_bytes_max = 256 << 10;
 
 /// For one step. A system call may outlast the errand's caller, so it is never given that one's memory.
@@ -36,6 +37,14 @@ bool read_step(const ObjectFile& file, uint64_t offset, MutableBytes out, Patien
     fail(error.code(), "{}: {}", quote(file.path.native()), error.what());
   }
   fail(Code::data_loss, "{} was cut short while it was read", quote(file.path.native()));
+}
+
+/// Syncs `bytes`, and returns how many to write before the next sync.
+size_t sync_step(const Fd& file, const std::filesystem::path& path, size_t bytes, const Patience& patience) {
+  const auto start = Patience::Clock::now();
+  if (::fdatasync(file.get()) != 0) fail_at("write", path);
+  const bool was_quick = Patience::Clock::now() - start < patience.whole() / syncs_per_patience;
+  return std::clamp(was_quick ? 2 * bytes : bytes / 2, step_bytes, unsynced_bytes_max);
 }
 
 }  // namespace
@@ -71,6 +80,8 @@ std::optional<ObjectStore::Object> ObjectFile::start(uint64_t count, Patience& p
 
 void write_object_file(const Fd& file, const std::filesystem::path& path, Bytes bytes, Errand& errand) {
   const MappedReads guard;
+  size_t next_sync = step_bytes;
+  size_t interval = step_bytes;
   for (size_t done = 0; done < bytes.size(); errand.patience().tick()) {
     const MutableBytes step = own_memory(bytes.size() - done);
     errand.with_caller([&] { std::copy_n(bytes.data() + done, step.size(), step.data()); });
@@ -80,7 +91,7 @@ void write_object_file(const Fd& file, const std::filesystem::path& path, Bytes 
       fail(error.code(), "{}: {}", quote(path.native()), error.what());
     }
     done += step.size();
-    if (done % unsynced_bytes_max == 0 && ::fdatasync(file.get()) != 0) fail_at("write", path);
+    if (done == next_sync) next_sync += interval = sync_step(file, path, interval, errand.patience());
     errand.patience().reach(done);
   }
   // Random nanoseconds tell apart two files that got the same inode within one tick of the clock.

@@ -392,3 +392,15 @@ def test_a_huge_element(host):
     assert a.push("d") > 200 << 20
     copy = b.dataset("d")
     assert (copy[2], np.array_equal(copy[1], huge), copy[0]) == (2, True, 1)
+
+
+def test_a_slow_file_server_does_not_pass_for_a_dead_one(remote, host, daemons, scratch, clock, slow_disk):
+    address = f"unix:{scratch}/socket"
+    environment = clock.environment | slow_disk.environment(clock.environment)
+    daemons.launch(scratch / "here", address, "--remote", remote, **environment)
+    here = ts.connect(address)
+    write(here, range(1000))
+    slow_disk.crawl()
+    with clock.stopped():
+        assert here.push("d") > 16 << 20
+    assert keys_in(host("there").dataset("d")) == list(range(1000))
