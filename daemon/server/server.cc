@@ -159,7 +159,13 @@ class Server {
       drop_bad_sessions();
       if (Clock::now() < next_tick) continue;
       next_tick = Clock::now() + tick;
-      lock_.show_life();
+      // Not on the disk's pool, which can be so far behind that another host would take the folder.
+      if (!showing_life_.exchange(true)) {
+        chores_.post([this] {
+          lock_.show_life();
+          showing_life_ = false;
+        });
+      }
       if (!tidying_.exchange(true)) {
         context_.disk.post([this] {
           retired_versions_ = context_.services.store.keep_house();
@@ -224,6 +230,7 @@ class Server {
   Clock::time_point last_busy_ = Clock::now();
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> tidying_ = false;
+  std::atomic<bool> showing_life_ = false;
   std::atomic<size_t> retired_versions_ = 0;
   /// Late, so that its pools finish before anything that their tasks use is destroyed.
   Context context_;

@@ -192,8 +192,23 @@ Task<> Session::answer(const wire::Request& request) {
   co_await send(std::move(response.reply), std::move(response.descriptor));
 }
 
+/// A stream never ends on the event loop, since letting go of a copy's blocks waits for any eviction.
 Task<> Session::send_records(const wire::Request& request) {
   std::optional<ReadStream> stream;
+  std::exception_ptr failure;
+  try {
+    co_await run_stream(request, stream);
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  if (stream) {
+    share_.release();
+    co_await run_on(context_.disk, [&] { stream.reset(); });
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+Task<> Session::run_stream(const wire::Request& request, std::optional<ReadStream>& stream) {
   const bool fetches = requests_->may_wait_for_remote(request);
   if (fetches) share_.release();
   const bool request_holds_share = share_.is_held();
@@ -210,7 +225,6 @@ Task<> Session::send_records(const wire::Request& request) {
       if (!stream) stream.emplace(requests_->read(request.read()));
       last = stream->send([&](std::span<const Bytes> pieces) { return socket_.write_some(pieces); }, *frames);
       socket_.seal(*frames);
-      // Not on the event loop, since letting go of a copy's blocks waits for any eviction.
       if (last) stream.reset();
     });
     co_await socket_.write_sealed(frames->bytes());

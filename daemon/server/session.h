@@ -46,6 +46,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Task<> read_elements(FrameHeader header);
   Task<> answer(const wire::Request& request);
   Task<> send_records(const wire::Request& request);
+  Task<> run_stream(const wire::Request& request, std::optional<ReadStream>& stream);
   Task<> serve_writer(const wire::Request& request);
   Task<bool> answer_writer(const wire::Request& request);
   Task<> drop_writer();

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import wire
-from rig import KIB, MIB, cpu_seconds, descriptors, element, keys_in, memory, rounds, write
+from rig import KIB, MIB, Daemon, cpu_seconds, descriptors, element, keys_in, memory, rounds, write
 from wire import Peer
 
 import tensorstash as ts
@@ -118,6 +118,44 @@ def test_a_pause_in_mid_frame_is_harmless_when_nobody_waits(daemon):
         time.sleep(2.5)
         peer.call(sent[-1:] + wire.request(wire.CLOSE))
     assert daemon.connect().dataset("paused")[0].tobytes() == b"x" * 100 * KIB
+
+
+@pytest.fixture
+def slowed_daemon(tmp_path, slow_disk, monkeypatch):
+    """It has a remote."""
+    (tmp_path / "remote").mkdir()
+    for variable, value in slow_disk.environment().items():
+        monkeypatch.setenv(variable, value)
+    with Daemon(tmp_path / "data", settings=f'remote = "file://{tmp_path}/remote"') as started:
+        yield started
+
+
+def test_a_wait_for_the_lock_file_holds_up_no_client(slowed_daemon, slow_disk):
+    with slow_disk.holding("touch"):
+        wait_until(slow_disk.has_held)
+        Peer(slowed_daemon).close()
+
+
+def test_readers_that_leave_a_busy_copy_hold_up_no_client(slowed_daemon, slow_disk):
+    stash = slowed_daemon.connect()
+    write(stash, "d", range(4), MIB)
+    stash.push("d")
+    stash.delete("d")
+    copy = stash.dataset("d")
+    assert keys_in(copy, MIB) == list(range(4))
+    # As many as the event loop may have threads.
+    readers = [Peer(slowed_daemon) for _ in range(8)]
+    for reader in readers:
+        reader.sendall(wire.read_request(copy.version, 100 * [0]))
+        assert reader.recv(1)
+    with ThreadPoolExecutor(1) as pool, slow_disk.holding("lock"):
+        opening = pool.submit(stash.dataset, "d")
+        wait_until(slow_disk.has_held)
+        for reader in readers:
+            reader.close()
+        for _ in range(10):
+            Peer(slowed_daemon).close()
+    assert keys_in(opening.result(), MIB) == list(range(4))
 
 
 def test_many_busy_clients_are_all_served(daemon, cores, tally):
