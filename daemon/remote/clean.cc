@@ -20,7 +20,7 @@ class Cleaning {
   Cleaning(const Location& location, uint64_t age_seconds, const Watch& watch)
       : location_(location), age_seconds_(age_seconds), watch_(watch), marker_(location, Marker::Kind::clean, watch) {}
 
-  uint64_t run() {
+  uint64_t run() try {
     if (!marker_.others(Marker::Kind::upload, watch_).empty()) return 0;
     const Published current = location_.read(watch_);
     // With its manifest damaged, nothing tells what is in use.
@@ -44,6 +44,11 @@ class Cleaning {
       remove_doomed();
     }
     return freed_;
+  } catch (const Error& error) {
+    // Nor does anything tell with a manifest or a part of a newer format. All are read before the first removal.
+    if (error.code() != Code::unimplemented) throw;
+    spdlog::warn("{} is not cleaned: {}", quote(location_.folder()), error.what());
+    return 0;
   }
 
  private:

@@ -1,5 +1,7 @@
 #include "daemon/remote/location.h"
 
+#include <spdlog/spdlog.h>
+
 #include "codec/checksum.h"
 #include "codec/names.h"
 #include "codec/segment_format.h"
@@ -83,7 +85,12 @@ std::vector<Location> Location::all(const std::shared_ptr<ObjectStore>& objects,
 Published Location::read(const Watch& watch) const {
   const std::optional<ObjectStore::Object> object = objects_->get(manifest_key(), watch.attempt());
   if (!object) return {};
-  std::optional<Manifest> manifest = parse_manifest(bytes_of(object->bytes));
+  std::optional<Manifest> manifest;
+  try {
+    manifest = parse_manifest(bytes_of(object->bytes));
+  } catch (const Error& error) {
+    fail(error.code(), "{} in {}: {}", quote(manifest_key()), quote(url_), error.what());
+  }
   if (!manifest || !is_sensible(*manifest) || !folder_.ends_with('/' + key_part(manifest->name()) + '/')) {
     return {object->tag};
   }
@@ -93,6 +100,14 @@ Published Location::read(const Watch& watch) const {
   manifest->mutable_copy()->set_tag(object->tag);
   manifest->mutable_copy()->set_remote(url_);
   return {object->tag, std::move(manifest)};
+}
+
+Published Location::read_if_known(const Watch& watch) const try {
+  return read(watch);
+} catch (const Error& error) {
+  if (error.code() != Code::unimplemented) throw;
+  spdlog::warn("{}", error.what());
+  return {};
 }
 
 Published Location::read_sound(const Watch& watch) const {

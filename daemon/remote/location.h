@@ -33,7 +33,10 @@ class Location {
   std::string parts_folder() const { return folder_ + "parts/"; }
   std::string markers_folder() const { return folder_ + "markers/"; }
 
+  /// Throws Unimplemented if the manifest has a newer format.
   Published read(const Watch& watch) const;
+  /// Takes one of a newer format for none, so nothing in the remote may be changed on its word.
+  Published read_if_known(const Watch& watch) const;
   /// Throws DataLoss if the manifest is damaged.
   Published read_sound(const Watch& watch) const;
   /// Makes `manifest` the name's, unless `current` is no longer. The pieces of a version that it replaces are left for

@@ -23,6 +23,7 @@ bool Remote::look(bool is_optional, const std::function<void(const Watch&)>& ask
   return true;
 } catch (const Error& error) {
   watch_.check();
+  if (error.code() == Code::unimplemented) throw;
   if (error.code() != Code::data_loss) remotes_.note_down(url_);
   if (!is_optional) throw;
   spdlog::warn("going on with what is on this host: {}", error.what());
@@ -40,10 +41,20 @@ std::optional<Published> Remote::read_if_changed(const Name& name, const std::sh
       return;
     }
     // Not even damage may tell others what an owner has.
-    found = caller_.access_to_all_of(name.owner) == Access::none ? location.read(watch) : location.read_sound(watch);
+    const bool is_guest = caller_.access_to_all_of(name.owner) == Access::none;
+    found = is_guest ? location.read_if_known(watch) : location.read_sound(watch);
   });
   if (found && found->manifest) share_copies(*found->manifest);
   return found;
+}
+
+/// For a cache or a build, which this host can make itself if the remote's is out of reach or has a newer format.
+std::optional<Published> Remote::read_if_usable(const Name& name, const std::shared_ptr<Version>& copy) try {
+  return read_if_changed(name, copy, true);
+} catch (const Error& error) {
+  if (error.code() != Code::unimplemented) throw;
+  spdlog::warn("{}", error.what());
+  return Published();
 }
 
 /// Sharing is of a name, so it holds for copies of its earlier versions too.
@@ -131,7 +142,7 @@ void Remote::prepare_for(const wire::Request::OpenWriter& request) {
   if (!is_owner || request.mode() == Request::EXTEND || (!replaces && !is_new)) {
     refresh(name);
   } else if (!replaces && !request.build_key().empty()) {
-    const std::optional<Manifest> built = read_if_changed(name, nullptr, true).value_or(Published()).manifest;
+    const std::optional<Manifest> built = read_if_usable(name, nullptr).value_or(Published()).manifest;
     if (built && built->build_key() == request.build_key()) adopt_build(*built);
   }
   const auto [sealed, filling] = store_.registry().find({name});
@@ -142,7 +153,7 @@ void Remote::prepare_for(const wire::Request::OpenWriter& request) {
 void Remote::refresh_cache(const Place& place) {
   const std::shared_ptr<Version> sealed = store_.registry().find(place).sealed;
   if (is_kept(sealed)) return;
-  const std::optional<Published> found = read_if_changed(place.name, sealed, true);
+  const std::optional<Published> found = read_if_usable(place.name, sealed);
   if (!found) return;
   if (!found->manifest || found->manifest->cache_key() != place.cache_key) {
     if (sealed && is_partial_copy(*sealed->manifest())) drop(sealed);
@@ -209,7 +220,7 @@ std::vector<Manifest> Remote::list() {
   const std::vector<Location> locations = Location::all(remotes_.objects(url_), url_, caller_.subject, watch_);
   std::vector<Manifest> manifests(locations.size());
   watch_.in_parallel(locations.size(), reads_at_once, [&](size_t i, const Watch& watch) {
-    Published published = locations[i].read(watch);
+    Published published = locations[i].read_if_known(watch);
     if (!published.manifest) {
       if (!published.tag.empty()) spdlog::warn("{} is damaged", quote(locations[i].manifest_key()));
     } else if (caller_.access_to(*published.manifest) != Access::none) {

@@ -55,6 +55,7 @@ class Remote {
 
  private:
   std::optional<Published> read_if_changed(const Name& name, const std::shared_ptr<Version>& copy, bool is_optional);
+  std::optional<Published> read_if_usable(const Name& name, const std::shared_ptr<Version>& copy);
   bool end_part(const std::shared_ptr<Version>& part, bool is_optional);
   void share_copies(const Manifest& published);
   void refresh_cache(const Place& place);

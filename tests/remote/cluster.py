@@ -1,8 +1,10 @@
 """Elements that can be checked, hosts as processes, and ways to hold up the remote."""
 
 import concurrent.futures
+import ctypes
 import os
 import signal
+import struct
 import threading
 
 import numpy as np
@@ -56,6 +58,15 @@ def kill_daemon(stash):
 
 def flip(data, position):
     return data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :]
+
+
+def make_newer(objects, key):
+    """Gives a manifest or a part the next format's number, and a checksum to match."""
+    data = objects.get(key)
+    covered = data[:6] + struct.pack("<H", struct.unpack_from("<H", data, 6)[0] + 1) + data[8:-8]
+    hash_of = ctypes.CDLL("libxxhash.so.0").XXH3_64bits
+    hash_of.restype = ctypes.c_uint64
+    objects.put(key, covered + struct.pack("<Q", hash_of(covered, ctypes.c_size_t(len(covered)))))
 
 
 def segments_in(objects):

@@ -12,6 +12,7 @@ from cluster import (
     key_of,
     keys_in,
     kill_daemon,
+    make_newer,
     segments_in,
     write,
     write_in_segments,
@@ -133,6 +134,36 @@ def test_a_damaged_manifest_is_named(source, host, objects):
     objects.put("datasets/d/manifest", flip(objects.get("datasets/d/manifest"), 50))
     with pytest.raises(ts.DataLoss, match="datasets/d/manifest"):
         host("here").dataset("d")
+
+
+def test_a_newer_format_is_named_and_does_not_pass_for_a_remote_that_is_down(source, host, objects):
+    here = host("here")
+    keys_in(here.dataset("d"))
+    make_newer(objects, "datasets/d/manifest")
+    for stash in (here, here, host("new")):
+        with pytest.raises(ts.Unimplemented, match=r"datasets/d/manifest.*upgrade"):
+            stash.dataset("d")
+    with pytest.raises(ts.Unimplemented):
+        source.push("d", force=True)
+    assert list(host("cache").cache("d", lambda index: index, length=3)) == [0, 1, 2]
+    assert list(host("build").build("d", lambda number: [number], range(3), 0)) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("newer", ["manifest", "replaced/"])
+def test_a_newer_format_holds_up_no_other_name(host, objects, newer):
+    stash = host("source")
+    for name in "abc":
+        for key in range(2):
+            write(stash, [key], "replace", name)
+            stash.push(name)
+    make_newer(objects, next(key for key in objects.keys("datasets/b/") if newer in key))
+    before = objects.keys("datasets/b/")
+    assert stash.list(remote=True) == list("ac" if newer == "manifest" else "abc")
+    # A replaced version is read only while it is young enough to be kept.
+    stash.clean_remote(older_than=0 if newer == "manifest" else 3600)
+    assert objects.keys("datasets/b/") == before
+    stash.clean_remote(older_than=0)
+    assert objects.keys("datasets/a/replaced/") + objects.keys("datasets/c/replaced/") == []
 
 
 @pytest.mark.parametrize("fault", [reset, stall])

@@ -6,7 +6,7 @@ import pickle
 import subprocess
 
 import pytest
-from cluster import keys_in, refusal, write
+from cluster import keys_in, make_newer, refusal, write
 from faulty_proxy import ALWAYS, error
 
 import tensorstash as ts
@@ -66,7 +66,7 @@ def test_each_user_has_their_own_names(either_remote, shared):
     assert (as_user(ALICE, lambda: b.list(remote=True)), b.list(remote=True)) == (["d"], [])
 
 
-@pytest.mark.parametrize("state", ["up", "down", "damaged"])
+@pytest.mark.parametrize("state", ["up", "down", "damaged", "newer"])
 def test_nothing_tells_a_stranger_what_exists(bucket, shared, proxy, objects, state):
     a, b = shared
     calls = [
@@ -94,6 +94,8 @@ def test_nothing_tells_a_stranger_what_exists(bucket, shared, proxy, objects, st
         proxy.inject(error(403, "AccessDenied"), ALWAYS)
     if state == "damaged":
         objects.put(f"users/{ALICE}/datasets/pushed/manifest", b"damaged")
+    if state == "newer":
+        make_newer(objects, f"users/{ALICE}/datasets/pushed/manifest")
     for stash in shared:
         absent, *others = as_user(BOB, lambda stash=stash: [refusals(stash, n) for n in ("absent", "copied", "pushed")])
         assert others == [absent, absent]
