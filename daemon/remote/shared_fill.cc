@@ -79,7 +79,7 @@ bool SharedFill::is_own(const PartName& part) const {
   return parts_.is_build() ? part.slot == part_.number() : part.maker == host_;
 }
 
-std::shared_ptr<Store::Writer> SharedFill::open(Request request, std::function<bool()> has_hung_up) {
+std::shared_ptr<Store::Writer> SharedFill::open(Request request, std::function<bool()> has_hung_up, Instant arrived) {
   const bool replaces = request.mode() == Request::REPLACE;
   const bool is_damaged = !before_.manifest && !before_.tag.empty();
   if (!replaces || !is_damaged) remote_.refresh(name_, true);
@@ -102,7 +102,7 @@ std::shared_ptr<Store::Writer> SharedFill::open(Request request, std::function<b
     request.set_mode(Request::REPLACE);
   }
 
-  std::shared_ptr<Store::Writer> writer = store_.open_writer(remote_.caller(), request, std::move(has_hung_up));
+  std::shared_ptr<Store::Writer> writer = store_.open_writer(remote_.caller(), request, std::move(has_hung_up), arrived);
   const Version& version = *writer->version();
   if (version.manifest()->sealed()) return writer;
   try {

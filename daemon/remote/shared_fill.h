@@ -22,7 +22,7 @@ class SharedFill {
   SharedFill(const Remote& remote, const Name& name, Goal goal, wire::Request::Part part,
              const std::string& label = {});
 
-  std::shared_ptr<Store::Writer> open(Request request, std::function<bool()> has_hung_up);
+  std::shared_ptr<Store::Writer> open(Request request, std::function<bool()> has_hung_up, Instant arrived);
   /// Whether an earlier run has left this host's part of a build in the remote.
   bool is_made() const { return is_made_; }
   /// As Store::missing_runs, without what other hosts have uploaded.

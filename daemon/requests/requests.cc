@@ -102,7 +102,7 @@ Response Requests::answer(const wire::Request& request) {
     case wire::Request::kTurn:
       took_turns_ = true;
       reply.add_states(store_.turns().answer(
-          this, fmt::format("{} {} {}", caller_.user, caller_.read_only, caller_.subject), request.turn()));
+          this, fmt::format("{} {} {}", caller_.user, caller_.read_only, caller_.subject), request.turn(), arrived_));
       break;
     case wire::Request::kCreateToken:
       reply.set_text(services_.tokens.create(caller_, request.create_token().name(), request.create_token().write()));

@@ -36,6 +36,8 @@ class Requests {
 
   // These never wait.
 
+  /// Call it as soon as a request starts to arrive.
+  void note_arrival() { arrived_ = Instant::clock::now(); }
   /// If so, answer it on a thread that local work does not need.
   bool may_wait_for_remote(const wire::Request& request) const;
   const Caller& caller() const { return caller_; }
@@ -89,6 +91,7 @@ class Requests {
   /// If the client has chosen one.
   std::string remote_url_;
   std::shared_ptr<SharedFill> shared_fill_;
+  Instant arrived_;
   bool took_turns_ = false;
 };
 

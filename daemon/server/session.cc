@@ -99,6 +99,7 @@ Task<> Session::converse() {
       farewell.set_protocol(protocol_version);
       co_return co_await send(std::move(farewell));
     }
+    requests_->note_arrival();
     request = co_await read_request(*next);
     if (request.has_open_writer() || request.has_read()) phase_ = Phase::other;
     if (request.has_open_writer()) break;

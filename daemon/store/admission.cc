@@ -34,10 +34,9 @@ void check_resumable(const Manifest& manifest, const Request& request) {
 
 /// Whether a writer belongs to the run that left a fill: that run's writers all closed, and this one's process was
 /// running by then but was not among them.
-bool comes_late(const Attendance& attendance, const Request& request) {
-  const auto idle = std::chrono::steady_clock::now() - attendance.last_close;
+bool comes_late(const Attendance& attendance, const Request& request, Instant arrived) {
   return attendance.all_closed() && !attendance.processes.contains(request.process()) &&
-         request.process_age_ms() > static_cast<uint64_t>(idle / std::chrono::milliseconds(1));
+         ago(arrived, request.process_age_ms()) < attendance.last_close;
 }
 
 [[noreturn]] void fail_live(const std::string& name) {
@@ -98,7 +97,7 @@ void Store::apply_settings(const Request& request, Manifest& manifest) {
 }
 
 std::shared_ptr<Store::Writer> Store::open_writer(const Caller& caller, const Request& request,
-                                                  std::function<bool()> has_hung_up) {
+                                                  std::function<bool()> has_hung_up, Instant arrived) {
   check_request(request);
   const Place place{name_for(caller, request.name()), request.cache_key()};
   // Before any lock, so that a stranger cannot tell from the wait that the name is in use.
@@ -121,7 +120,7 @@ std::shared_ptr<Store::Writer> Store::open_writer(const Caller& caller, const Re
       const std::lock_guard name_lock(named->mutex);
       std::unique_lock key_lock(slot.mutex, std::defer_lock);
       if (named.get() != &slot) key_lock.lock();
-      const auto [version, extends] = choose_version(caller, slot, request);
+      const auto [version, extends] = choose_version(caller, slot, request, arrived);
       if (!version) {
         const auto base = extends ? registry_.find(place).sealed : nullptr;
         bytes = empty_version_bytes + 2 * (request.ByteSizeLong() + (base ? base->manifest()->ByteSizeLong() : 0)) +
@@ -165,7 +164,7 @@ void Store::attach(const std::shared_ptr<Writer>& writer, const Request& request
   slot.writers.push_back(writer);
 }
 
-Store::Choice Store::choose_version(const Caller& caller, Slot& slot, const Request& request) {
+Store::Choice Store::choose_version(const Caller& caller, Slot& slot, const Request& request, Instant arrived) {
   const bool only_reads =
       registry_.find(slot.place).sealed && !request.cache_key().empty() && request.mode() != Request::REPLACE;
   check_access(caller, slot.place.name, only_reads ? Access::read : Access::write);
@@ -174,7 +173,7 @@ Store::Choice Store::choose_version(const Caller& caller, Slot& slot, const Requ
   if (!registry_.caches(slot.place.name).empty()) {
     fail(Code::already_exists, "{} is the name of a cache; choose another, or delete the cache", quote(slot.name()));
   }
-  return request.build_key().empty() ? choose_plain(slot, request) : choose_build(slot, request);
+  return request.build_key().empty() ? choose_plain(slot, request, arrived) : choose_build(slot, request, arrived);
 }
 
 Store::Choice Store::choose_cache(Slot& slot, const Request& request) {
@@ -198,8 +197,8 @@ Store::Choice Store::choose_cache(Slot& slot, const Request& request) {
   return {filling};
 }
 
-Store::Choice Store::choose_build(Slot& slot, const Request& request) {
-  if (request.mode() == Request::REPLACE) return choose_plain(slot, request);
+Store::Choice Store::choose_build(Slot& slot, const Request& request, Instant arrived) {
+  if (request.mode() == Request::REPLACE) return choose_plain(slot, request, arrived);
   const auto is_same = [&](const auto& version) {
     return version && version->manifest()->build_key() == request.build_key();
   };
@@ -220,7 +219,7 @@ Store::Choice Store::choose_build(Slot& slot, const Request& request) {
   return {};
 }
 
-Store::Choice Store::choose_plain(Slot& slot, const Request& request) {
+Store::Choice Store::choose_plain(Slot& slot, const Request& request, Instant arrived) {
   const std::string name = quote(slot.name());
   const Request::Mode mode = request.mode();
   const bool live = slot.has_live_writer();
@@ -250,7 +249,7 @@ Store::Choice Store::choose_plain(Slot& slot, const Request& request) {
     return {filling};
   }
   if (request.has_length() && lengths_agree(*manifest, request)) {
-    const bool same_run = mode != Request::REPLACE || comes_late(filling->attendance(), request);
+    const bool same_run = mode != Request::REPLACE || comes_late(filling->attendance(), request, arrived);
     if (live || (manifest->flushed() && same_run)) return {filling};
   }
   if (live) fail_live(slot.name());

@@ -72,7 +72,7 @@ class Store {
 
   /// `has_hung_up` lets a new writer take over at once from one that died, whose last frames are still being read.
   std::shared_ptr<Writer> open_writer(const Caller& caller, const wire::Request::OpenWriter& request,
-                                      std::function<bool()> has_hung_up);
+                                      std::function<bool()> has_hung_up, Instant arrived = Instant::clock::now());
   /// If one of these fails on the disk, the version falls back to its last commit and all its writers are shut out.
   void append(Writer& writer, Frame& frame);
   void flush(Writer& writer, std::optional<uint64_t> checkpoint = {});
@@ -141,10 +141,10 @@ class Store {
   static void check_request(const wire::Request::OpenWriter& request);
   static void check_joinable(Slot& slot, const wire::Request::OpenWriter& request);
   static void apply_settings(const wire::Request::OpenWriter& request, Manifest& manifest);
-  Choice choose_version(const Caller& caller, Slot& slot, const wire::Request::OpenWriter& request);
-  Choice choose_plain(Slot& slot, const wire::Request::OpenWriter& request);
+  Choice choose_version(const Caller& caller, Slot& slot, const wire::Request::OpenWriter& request, Instant arrived);
+  Choice choose_plain(Slot& slot, const wire::Request::OpenWriter& request, Instant arrived);
   Choice choose_cache(Slot& slot, const wire::Request::OpenWriter& request);
-  Choice choose_build(Slot& slot, const wire::Request::OpenWriter& request);
+  Choice choose_build(Slot& slot, const wire::Request::OpenWriter& request, Instant arrived);
   std::shared_ptr<Version> start_version(Slot& slot, const wire::Request::OpenWriter& request, bool extend);
   void attach(const std::shared_ptr<Writer>& writer, const wire::Request::OpenWriter& request);
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <chrono>
 #include <deque>
 #include <map>
 #include <mutex>
 #include <string>
 
 #include "codec/protocol.pb.h"
+#include "daemon/store/instant.h"
 
 namespace tensorstash::daemon {
 
@@ -17,14 +17,15 @@ class Turns {
   using Holder = const void*;
 
   /// Turns of different `circle`s have nothing to do with each other, so that no user can hold up another.
-  wire::Reply::State answer(Holder holder, const std::string& circle, const wire::Request::Turn& request);
+  wire::Reply::State answer(Holder holder, const std::string& circle, const wire::Request::Turn& request,
+                            Instant arrived);
   void release(Holder holder);
 
  private:
   struct Finished {
     std::string name;
     std::string task;
-    std::chrono::steady_clock::time_point time;
+    Instant time;
   };
 
   std::mutex mutex_;

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from object_driver import Store
 
+import tensorstash as ts
 from daemons import Daemons
 
 _numbers = itertools.count()
@@ -53,6 +54,18 @@ def remote(request, scratch):
 def host(remote, daemons, scratch):
     """`host("a")` is a Stash on that host's own daemon, whose data is in `scratch / "a"`."""
     return lambda name, **options: daemons.serve(scratch / name, remote=remote, **options)
+
+
+@pytest.fixture
+def clocked_host(remote, daemons, scratch, clock):
+    """As `host`, with a daemon that goes by `clock`."""
+
+    def start(name):
+        address = f"unix:{scratch}/{name}.socket"
+        daemons.launch(scratch / name, address, "--remote", remote, **clock.environment)
+        return ts.connect(address)
+
+    return start
 
 
 @pytest.fixture

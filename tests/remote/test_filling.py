@@ -9,11 +9,11 @@ import time
 import pytest
 import torch.distributed
 from cluster import Gate, element, in_process, keys_in, kill_daemon, refusal, segments_in, write
-from faulty_proxy import ALWAYS, error, reset
+from faulty_proxy import ALWAYS, error, pass_on, reset
 
 import tensorstash as ts
 from daemons import reserve_port
-from sources import Calls, finish
+from sources import FORK, Calls, finish
 from waiting import PATIENCE_SECONDS, wait_until
 
 INPUTS = range(30)
@@ -347,6 +347,28 @@ def test_a_run_that_starts_over_knows_that_by_its_own_part(hosts):
         for rank in ranks:
             put(hosts[rank], slurm(rank), range(rank, 30, 3), "replace", shift)
     assert keys_in(hosts[2].dataset("d")) == list(range(100, 130))
+
+
+def test_a_late_rank_stays_one_however_long_the_remote_takes(bucket, clock, clocked_host, hosts, proxy):
+    here, running, first_done = clocked_host("clocked"), FORK.Event(), FORK.Event()
+
+    def late():
+        running.set()
+        first_done.wait(PATIENCE_SECONDS)
+        put(here, {}, range(10, 20), "replace")
+
+    def slow(request):
+        clock.advance(5)
+        pass_on(request)
+
+    rank = in_process(slurm(0, 2), late)
+    assert running.wait(PATIENCE_SECONDS)
+    put(hosts[1], slurm(1, 2), range(20, 30), "replace")
+    finish(in_process(slurm(0, 2), put, here, {}, range(10), "replace"))
+    proxy.inject(slow, method="PUT", path="/markers/")
+    first_done.set()
+    finish(rank)
+    assert keys_in(hosts[2].dataset("d")) == list(range(30))
 
 
 def test_resuming_brings_back_nothing_from_before_a_replacement(hosts):
