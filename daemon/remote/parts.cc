@@ -110,7 +110,7 @@ std::optional<PartNote> PartNote::of(const Version& version) try {
   if (!content) return std::nullopt;
   ByteReader in(*content);
   const auto text = [&] { return std::string(text_of(in.sized())); };
-  return PartNote{text(), text(), in.fixed<uint64_t>(), text()};
+  return PartNote{text(), text(), in.fixed<uint64_t>(), text(), in.fixed<int64_t>()};
 } catch (const Error& error) {
   if (error.code() != Code::not_found) throw;
   return std::nullopt;
@@ -122,6 +122,7 @@ void PartNote::save(Disk& disk, const Version& version) const {
   content.put_sized(bytes_of(replaces));
   content.put_fixed(run);
   content.put_sized(bytes_of(sent_as));
+  content.put_fixed(closed_ms);
   const Path path = version.folder() / note_file_name;
   disk.rename(disk.stage(Path(path) += new_version_id(), wrap_file(content.bytes()).bytes()), path);
   disk.sync_folder(path.parent_path());

@@ -90,6 +90,9 @@ struct PartNote {
   uint64_t run = 0;
   /// The part's key, once it is in the remote.
   std::string sent_as;
+  /// When this host's writers had all closed, in milliseconds since 1970 by its own clock, or 0. From then on, the fill
+  /// may end at any moment.
+  int64_t closed_ms = 0;
 };
 
 /// Deletes a filling version, unless it has a live writer.

@@ -80,7 +80,7 @@ void Remote::refresh(const Name& name, bool insist) {
   // Whether and how long a caller waits must not tell them of something that they cannot read.
   const bool is_hidden = !can_read(here.sealed) && !can_read(here.filling);
   const bool is_optional = !insist && !is_hidden;
-  if (here.filling && end_part(here.filling, is_optional)) return refresh(name, insist);
+  if (here.filling && end_part(here.filling, is_optional)) return refresh(name, true);
   if (here.filling || is_kept(here.sealed)) return is_hidden ? void(look_up(name)) : void();
 
   const std::optional<Published> found = read_if_changed(name, is_hidden ? nullptr : here.sealed, is_optional);
@@ -108,7 +108,8 @@ bool Remote::end_part(const std::shared_ptr<Version>& part, bool is_optional) {
     is_withdrawn = !note->sent_as.empty() && !location.objects().tag_of(note->sent_as, watch.attempt());
     current = location.read(watch);
   };
-  if (!look(is_optional, ask) || (!is_withdrawn && current.id() == note->replaces)) return false;
+  // Once this host has done its share, only the remote can tell whether the sealed version here is still the name's.
+  if (!look(is_optional && note->closed_ms == 0, ask) || (!is_withdrawn && current.id() == note->replaces)) return false;
   if (note->is_joined(*part, current)) {
     const auto is_idle = [&](const auto& now, bool has_writer) { return now.filling == part && !has_writer; };
     install(*current.manifest, is_idle);

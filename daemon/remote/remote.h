@@ -25,7 +25,7 @@ class Remote {
   bool look(bool is_optional, const std::function<void(const Watch&)>& ask);
   /// Unless something is kept or being written here under the name: makes, replaces or drops its read-through copy, so
   /// that it is what the remote has. A host's part goes once its fill is over. Unless it is to `insist`, what is here
-  /// serves as it is while the remote is down.
+  /// serves as it is while the remote is down, but not beside a closed part.
   void refresh(const Name& name, bool insist = false);
   /// Makes a finished build in the remote this host's, unless that would replace what a writer has stored here.
   void adopt_build(const Manifest& manifest);

@@ -15,6 +15,10 @@ namespace {
 using namespace std::chrono_literals;
 using Request = SharedFill::Request;
 
+int64_t wall_ms(Instant time) {
+  return (std::chrono::system_clock::now().time_since_epoch() - (Instant::clock::now() - time)) / 1ms;
+}
+
 bool has_length(const Published& published, uint64_t length) {
   return published.manifest && published.manifest->length() == length;
 }
@@ -112,7 +116,10 @@ std::shared_ptr<Store::Writer> SharedFill::open(Request request, std::function<b
     if (is_first) note = {location().url(), before_.id(), run};
     const auto own = std::ranges::find_if(names, std::bind_front(&SharedFill::is_own, this));
     is_made_ = parts_.is_build() && own != names.end();
-    if (is_made_) note->sent_as = own->key;
+    if (is_made_) {
+      note->sent_as = own->key;
+      note->closed_ms = wall_ms(arrived);
+    }
     if (is_first || is_made_) note->save(remote_.remotes().disk(), version);
   } catch (const std::exception&) {
     store_.abandon(*writer);
@@ -206,7 +213,7 @@ void SharedFill::close(Store::Writer& writer) {
   if (is_whole) PartNote::remove(remote_.remotes().disk(), version);
   const Published current = location().read(watch_);
   if (current.id() != note->replaces && !note->is_joined(version, current)) fail_overtaken();
-  remote_.refresh(name_);
+  remote_.refresh(name_, true);
 }
 
 /// For when this host has put every element itself. Another may have done the same.
@@ -233,8 +240,9 @@ void SharedFill::send_part(Version& version, PartNote note) {
     note.sent_as = parts_.add(parts_.is_build() ? PartName{part_.number(), elements, note.run, own}
                                                 : PartName{own, elements, note.run, host_},
                               *part, watch_);
-    note.save(remote_.remotes().disk(), version);
   }
+  note.closed_ms = wall_ms(Instant::clock::now());
+  note.save(remote_.remotes().disk(), version);
   join_if_complete();
 }
 

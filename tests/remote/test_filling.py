@@ -8,7 +8,7 @@ import time
 
 import pytest
 import torch.distributed
-from cluster import Gate, element, in_process, keys_in, kill_daemon, refusal, segments_in, write
+from cluster import Gate, element, in_process, in_thread, keys_in, kill_daemon, refusal, segments_in, write
 from faulty_proxy import ALWAYS, error, pass_on, reset
 
 import tensorstash as ts
@@ -236,6 +236,28 @@ def test_writers_fill_one_dataset(either_remote, hosts):
         assert sorted(key for batch in blocks for key in batch["key"].tolist()) == list(range(30))
     with pytest.raises(ts.AlreadyExists, match="replace"):
         put_thirds(hosts)
+
+
+@pytest.mark.parametrize("share", [15, 0])
+@pytest.mark.parametrize("fault", ["pause", "down"])
+def test_a_host_that_has_done_its_share_never_takes_the_old_version_unchecked(bucket, hosts, proxy, fault, share):
+    write(hosts[0], [99])
+    hosts[0].push("d")
+    put(hosts[0], slurm(0, 2), range(share), "replace")
+    put(hosts[1], slurm(1, 2), range(share, 30), "replace")
+    if fault == "pause":
+        with Gate() as gate:
+            proxy.inject(gate, ALWAYS)
+            opening = in_thread(hosts[0].dataset, "d")
+            gate.await_request()
+            time.sleep(2.5)
+        assert keys_in(opening.result()) == list(range(30))
+    else:
+        proxy.inject(error(403, "AccessDenied"), ALWAYS)
+        with pytest.raises(ts.PermissionDenied):
+            hosts[0].dataset("d")
+        proxy.clear()
+    assert keys_in(hosts[0].dataset("d")) == list(range(30))
 
 
 def test_duplicates_do_not_pass_for_what_is_missing(hosts):
