@@ -17,10 +17,10 @@ constexpr unsigned removals_at_once = 16;
 std::vector<PartName> list_in(const Location& location, const std::string& folder, const Watch& watch) {
   std::vector<PartName> names;
   for (const ObjectStore::Entry& entry : location.objects().list(folder, watch.attempt())) {
-    PartName name{.key = entry.key};
+    PartName name{.key = entry.key, .modified = entry.modified};
     // NOLINTNEXTLINE(cert-err34-c): a key that is not ours is passed over.
-    if (std::sscanf(entry.key.c_str() + entry.key.rfind('/'), "/%" SCNx64 "-%" SCNu64 "-%" SCNx64 "-%" SCNx64,
-                    &name.slot, &name.elements, &name.run, &name.maker) == 4) {
+    if (std::sscanf(entry.key.c_str() + entry.key.rfind('/'), "/%" SCNx64 "-%" SCNu64 "-%" SCNx64 "-%" SCNx64 "-%" SCNu32,
+                    &name.slot, &name.elements, &name.run, &name.maker, &name.seat) == 5) {
       names.push_back(std::move(name));
     }
   }
@@ -98,7 +98,7 @@ uint64_t Parts::offered(const std::vector<PartName>& names) const {
 }
 
 std::string Parts::add(const PartName& name, const Part& part, const Watch& watch) const {
-  std::string key = fmt::format("{}{:x}-{}-{:016x}-{:016x}", folder_, name.slot, name.elements, name.run, name.maker);
+  std::string key = fmt::format("{}{:x}-{}-{:016x}-{:016x}-{}", folder_, name.slot, name.elements, name.run, name.maker, name.seat);
   location_.objects().put(key, part.file().bytes(), watch.attempt());
   return key;
 }
@@ -110,7 +110,7 @@ std::optional<PartNote> PartNote::of(const Version& version) try {
   if (!content) return std::nullopt;
   ByteReader in(*content);
   const auto text = [&] { return std::string(text_of(in.sized())); };
-  return PartNote{text(), text(), in.fixed<uint64_t>(), text(), in.fixed<int64_t>()};
+  return PartNote{text(), text(), in.fixed<uint64_t>(), text(), in.fixed<int64_t>(), in.fixed<uint8_t>() != 0};
 } catch (const Error& error) {
   if (error.code() != Code::not_found) throw;
   return std::nullopt;
@@ -123,6 +123,7 @@ void PartNote::save(Disk& disk, const Version& version) const {
   content.put_fixed(run);
   content.put_sized(bytes_of(sent_as));
   content.put_fixed(closed_ms);
+  content.put_fixed(static_cast<uint8_t>(is_repeated));
   const Path path = version.folder() / note_file_name;
   disk.rename(disk.stage(Path(path) += new_version_id(), wrap_file(content.bytes()).bytes()), path);
   disk.sync_folder(path.parent_path());

@@ -27,7 +27,11 @@ struct PartName {
   uint64_t run = 0;
   /// A hash: for a build that of the filling version, and otherwise that of the host.
   uint64_t maker = 0;
+  /// Of a fill with a length: one more than the host's number in its job, or 0.
+  uint32_t seat = 0;
   std::string key;
+  /// As ObjectStore::Entry::modified.
+  int64_t modified = 0;
 };
 
 /// What hosts fill together: a build with so many parts, or with no key a dataset with so many elements.
@@ -76,7 +80,7 @@ class Parts {
   std::string folder_;
 };
 
-/// Marks a filling version as a host's part. It is a file in the version's folder.
+/// Marks a filling version as a host's part. It is a file in the version's folder, and passes to the joined dataset.
 struct PartNote {
   static std::optional<PartNote> of(const Version& version);
   void save(Disk& disk, const Version& version) const;
@@ -93,6 +97,8 @@ struct PartNote {
   /// When this host's writers had all closed, in milliseconds since 1970 by its own clock, or 0. From then on, the fill
   /// may end at any moment.
   int64_t closed_ms = 0;
+  /// Whether this host has made a part in the same run before. Other hosts may then be done with theirs for good.
+  bool is_repeated = false;
 };
 
 /// Deletes a filling version, unless it has a live writer.

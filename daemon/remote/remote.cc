@@ -112,7 +112,9 @@ bool Remote::end_part(const std::shared_ptr<Version>& part, bool is_optional) {
   if (!look(is_optional && note->closed_ms == 0, ask) || (!is_withdrawn && current.id() == note->replaces)) return false;
   if (note->is_joined(*part, current)) {
     const auto is_idle = [&](const auto& now, bool has_writer) { return now.filling == part && !has_writer; };
-    install(*current.manifest, is_idle);
+    const std::shared_ptr<Version> joined = install(*current.manifest, is_idle);
+    const Version::Hold hold = joined ? joined->hold() : nullptr;
+    if (joined && part->manifest()->has_expected_length() && joined->is_there()) note->save(remotes_.disk(), *joined);
   } else {
     discard_part(store_, part);
   }

@@ -73,7 +73,7 @@ SharedFill::SharedFill(const Remote& remote, const Name& name, Goal goal, wire::
       watch_(remote_.watch()),
       name_(name),
       part_(std::move(part)),
-      job_(hash_of(bytes_of(part_.job()))),
+      job_(hash_of(bytes_of(part_.job())) + part_.count()),
       host_(hash_of(bytes_of(host_name() + remote.remotes().folder().native()))),
       marker_(Marker::for_upload(remote.locate(name), watch_, label)),
       before_(remote.locate(name).read(watch_)),
@@ -85,11 +85,15 @@ bool SharedFill::is_own(const PartName& part) const {
 
 std::shared_ptr<Store::Writer> SharedFill::open(Request request, std::function<bool()> has_hung_up, Instant arrived) {
   const bool replaces = request.mode() == Request::REPLACE;
+  const Instant started = ago(arrived, request.process_age_ms());
+  // By the remote's clock, which has whole seconds. It may be two too early, and is never too late.
+  const int64_t started_there = marker_->now() - std::chrono::ceil<std::chrono::seconds>(marked_ - started).count();
   const bool is_damaged = !before_.manifest && !before_.tag.empty();
   if (!replaces || !is_damaged) remote_.refresh(name_, true);
   std::vector<PartName> names = parts_.list(watch_);
   if (!replaces && names.empty() && is_finished(request)) return open_finished(request, std::move(has_hung_up));
 
+  const std::optional<PartNote> last = last_closed();
   // What this host has from before the fill was started afresh is no part of it.
   uint64_t run = replaces ? job_ : 0;
   for (size_t i = 0; run == 0 && i < names.size(); ++i) run = names[i].run;
@@ -112,8 +116,12 @@ std::shared_ptr<Store::Writer> SharedFill::open(Request request, std::function<b
   try {
     std::optional<PartNote> note = PartNote::of(version);
     const bool is_first = !note || note->remote != location().url();
-    if (is_first && replaces) remove_earlier_runs(names);
     if (is_first) note = {location().url(), before_.id(), run};
+    if (is_first && replaces && !parts_.is_build()) {
+      const bool is_new_process = !last || last->closed_ms < wall_ms(started);
+      note->is_repeated = is_new_process ? take_back(names, last, started_there) : last->replaces == before_.id();
+    }
+    if (is_first && replaces) remove_earlier_runs(names);
     const auto own = std::ranges::find_if(names, std::bind_front(&SharedFill::is_own, this));
     is_made_ = parts_.is_build() && own != names.end();
     if (is_made_) {
@@ -154,13 +162,47 @@ std::shared_ptr<Store::Writer> SharedFill::open_finished(const Request& request,
   return store_.open_writer(remote_.caller(), request, std::move(has_hung_up));
 }
 
+/// The note of the part that this host has closed in this run, whether or not that has been joined.
+std::optional<PartNote> SharedFill::last_closed() const {
+  const auto [sealed, filling] = store_.registry().find({name_});
+  for (const std::shared_ptr<Version>& version : {filling, sealed}) {
+    std::optional<PartNote> note = version ? PartNote::of(*version) : std::nullopt;
+    if (note && note->remote == location().url() && note->run == job_ && note->closed_ms != 0) return note;
+  }
+  return std::nullopt;
+}
+
+/// For a process that may be a restart within its run: removes from the remote, and from `names`, the part that it makes
+/// again. Other hosts' parts stay, since they may be of this try already. Throws if the fill has been joined since the
+/// process `started`, as no other host would come for another. Returns whether there was an earlier try.
+bool SharedFill::take_back(std::vector<PartName>& names, const std::optional<PartNote>& last, int64_t started) {
+  const auto earlier = std::ranges::partition(names, [&](const PartName& part) {
+    // A host may have taken the place of one that failed.
+    return part.run != job_ || !(is_own(part) || (part.seat == seat() && part.modified < started));
+  });
+  if (earlier.empty() && !last) return false;
+  Parts::remove(location(), {earlier.begin(), earlier.end()}, watch_);
+  // A joiner may have read them already.
+  while (!earlier.empty() && !marker_->others(Marker::Kind::join, watch_).empty()) watch_.sleep(500ms);
+  names.erase(earlier.begin(), earlier.end());
+  const Published current = location().read(watch_);
+  const bool is_joined = current.manifest && (current.id() != before_.id() || (last && current.id() != last->replaces));
+  if (is_joined && current.manifest->modified() >= started) {
+    fail(Code::already_exists,
+         "{} has just been finished in {} with this host's part from before a restart; run the job again on all hosts",
+         quote(name_.text), quote(location().url()));
+  }
+  return true;
+}
+
 /// Removes from the remote, and from `names`, the parts that this run cannot have made.
 void SharedFill::remove_earlier_runs(std::vector<PartName>& names) {
   const auto is_anyone_waiting = [&] {
     return std::ranges::any_of(marker_->others(Marker::Kind::upload, watch_),
                                [](const std::string& label) { return label.starts_with(waiting_label); });
   };
-  // A run that starts over keeps its job. But no try makes a part twice, and a build's hosts wait for each other.
+  // A build, or a process, that starts over keeps its job. But no try makes a part twice, and a build's hosts wait for
+  // each other.
   bool all_are_earlier =
       std::ranges::any_of(names, [&](const PartName& part) { return is_own(part) && part.run == job_; });
   if (!all_are_earlier && parts_.is_build() && std::ranges::count(names, job_, &PartName::run) > 0 &&
@@ -238,7 +280,7 @@ void SharedFill::send_part(Version& version, PartNote note) {
   if (parts_.is_build() || elements > 0) {
     Uploader(location(), store_.counters(), watch_).send(version, part->manifest, index_piece_count(part->manifest));
     note.sent_as = parts_.add(parts_.is_build() ? PartName{part_.number(), elements, note.run, own}
-                                                : PartName{own, elements, note.run, host_},
+                                                : PartName{own, elements, note.run, host_, seat()},
                               *part, watch_);
   }
   note.closed_ms = wall_ms(Instant::clock::now());

@@ -31,9 +31,12 @@ class SharedFill {
 
  private:
   const Location& location() const { return parts_.location(); }
+  uint32_t seat() const { return part_.count() > 0 ? part_.number() + 1 : 0; }
   bool is_own(const PartName& part) const;
   bool is_finished(const Request& request) const;
   std::shared_ptr<Store::Writer> open_finished(const Request& request, std::function<bool()> has_hung_up);
+  std::optional<PartNote> last_closed() const;
+  bool take_back(std::vector<PartName>& names, const std::optional<PartNote>& last, int64_t started);
   void remove_earlier_runs(std::vector<PartName>& names);
   void publish_whole(Version& version);
   void send_part(Version& version, PartNote note);
@@ -47,10 +50,12 @@ class SharedFill {
   const Watch& watch_;
   const Name name_;
   const wire::Request::Part part_;
-  /// Hashes.
+  /// Hashes. With another number of hosts, it is another job.
   const uint64_t job_;
   const uint64_t host_;
   std::unique_ptr<Marker> marker_;
+  /// No earlier than the first marker's `now`.
+  const Instant marked_ = Instant::clock::now();
   /// What the remote had when this was made.
   const Published before_;
   const Parts parts_;

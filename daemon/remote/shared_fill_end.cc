@@ -44,6 +44,8 @@ void SharedFill::join_if_complete() {
     if (!is_complete(names) || current.id() != before_.id()) return;
     std::optional<Manifest> manifest = parts_.join(names, store_.counters(), watch_);
     if (!manifest) return;
+    // Other hosts compare it with the remote's clock.
+    manifest->set_modified(turn.now());
     for (; current.id() == before_.id(); current = location().read(watch_)) {
       if (current.manifest) *manifest->mutable_grants() = current.manifest->grants();
       if (!location().publish(*manifest, current, watch_)) continue;

@@ -15,7 +15,7 @@ constexpr uint64_t stored_order_count_max = 262'144;
 
 [[noreturn]] void fail_incomplete(const Version& version) {
   const Manifest manifest = *version.manifest();
-  if (const std::optional<PartNote> note = PartNote::of(version); note && !note->sent_as.empty()) {
+  if (const std::optional<PartNote> note = PartNote::of(version); note && note->closed_ms != 0) {
     fail(Code::incomplete,
          R"({} lacks other hosts' parts; wait until all have closed their writers, or finish it with mode="resume")",
          quote(manifest.name()));
@@ -27,6 +27,12 @@ constexpr uint64_t stored_order_count_max = 262'144;
   fail(Code::incomplete,
        R"({} has {} elements so far and is not sealed; close its writer, or finish it with mode="resume")",
        quote(manifest.name()), manifest.length());
+}
+
+/// Whether it is a part of a fill that may never end, although every host has closed its writers.
+bool is_in_doubt(const Version& filling) {
+  const std::optional<PartNote> note = PartNote::of(filling);
+  return note && note->is_repeated && note->closed_ms != 0;
 }
 
 template <typename Repeated>
@@ -63,7 +69,7 @@ Response Requests::open(const wire::Request::Open& request) {
   while (true) {
     refresh(request.name());
     const auto [sealed, filling] = store_.find(caller_, request.name());
-    if (!sealed && filling) fail_incomplete(*filling);
+    if (filling && (!sealed || is_in_doubt(*filling))) fail_incomplete(*filling);
     if (!sealed) store_.registry().fail_missing(request.name());
     try {
       Response response = lease(sealed, request);

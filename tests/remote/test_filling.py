@@ -371,6 +371,103 @@ def test_a_run_that_starts_over_knows_that_by_its_own_part(hosts):
     assert keys_in(hosts[2].dataset("d")) == list(range(100, 130))
 
 
+def run_try(hosts, nodes, shift, count=3):
+    """Starts a process for each of the nodes at once, as a launcher does. They then write in that order."""
+    turns = {node: FORK.Event() for node in nodes}
+
+    def write_share(node):
+        assert turns[node].wait(PATIENCE_SECONDS)
+        put(hosts[node], {}, range(node, 30, count), "replace", shift)
+
+    # A process's start counts in milliseconds.
+    time.sleep(0.01)
+    for node, process in [(node, in_process(slurm(node, count), write_share, node)) for node in nodes]:
+        turns[node].set()
+        finish(process)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [((0,), (2, 0, 1)), ((0,), (0, 1, 2)), ((0, 1), (0, 1, 2)), ((0, 1), (1, 0, 2))], ids=str
+)
+def test_a_restart_loses_no_part(hosts, first, second):
+    put_thirds(hosts, job=0, shift=200)
+    run_try(hosts, first, 0)
+    run_try(hosts, second, 100)
+    assert [keys_in(stash.dataset("d")) for stash in hosts] == [list(range(100, 130))] * 3
+
+
+def test_a_restart_of_one_host_loses_no_part(hosts):
+    run_try(hosts, (0, 1), 0)
+    run_try(hosts, (0, 2), 0)
+    assert keys_in(hosts[2].dataset("d")) == list(range(30))
+
+
+@pytest.mark.parametrize("change", ["fewer", "another"])
+def test_a_restart_on_other_hosts_keeps_no_part_of_one_that_has_gone(hosts, host, scratch, change):
+    run_try(hosts, (1,), 0)
+    (part,) = scratch.glob("remote/datasets/d/parts/*/*")
+    os.utime(part, (time.time() - 600,) * 2)
+    if change == "fewer":
+        run_try([hosts[0], hosts[2]], (0, 1), 100, count=2)
+    else:
+        run_try([hosts[0], host("spare"), hosts[2]], (0, 1, 2), 100)
+    assert keys_in(hosts[0].dataset("d")) == list(range(100, 130))
+
+
+@pytest.mark.parametrize("looks_first", [False, True])
+def test_a_host_is_told_that_its_part_from_before_a_restart_was_joined(clocked_host, clock, looks_first):
+    hosts, running, other_done = [clocked_host(name) for name in "ab"], FORK.Event(), FORK.Event()
+
+    def comes_second():
+        running.set()
+        assert other_done.wait(PATIENCE_SECONDS)
+        assert not looks_first or len(hosts[0].dataset("d")) == 30
+        with pytest.raises(ts.AlreadyExists, match="before a restart; run the job again"):
+            put(hosts[0], {}, range(0, 30, 2), "replace", 100)
+
+    run_try(hosts, (0,), 0, count=2)
+    time.sleep(0.01)
+    second = in_process(slurm(0, 2), comes_second)
+    assert running.wait(PATIENCE_SECONDS)
+    run_try(hosts, (1,), 100, count=2)
+    other_done.set()
+    finish(second)
+    # The remote's clock has whole seconds. With the daemons' stopped, no delay adds to that.
+    time.sleep(2.1)
+    with clock.stopped():
+        run_try(hosts, (0, 1), 200, count=2)
+    assert [keys_in(stash.dataset("d")) for stash in hosts] == [list(range(200, 230))] * 2
+
+
+def test_a_host_that_starts_over_during_a_join_is_told(bucket, hosts, proxy, objects):
+    def again():
+        assert joining.wait(PATIENCE_SECONDS)
+        with pytest.raises(ts.AlreadyExists, match="before a restart"):
+            put(hosts[0], {}, range(0, 30, 2), "replace", 100)
+
+    joining = FORK.Event()
+    run_try(hosts, (0,), 0, count=2)
+    time.sleep(0.01)
+    second = in_process(slurm(0, 2), again)
+    with Gate() as gate:
+        proxy.inject(gate, method="PUT", path=r"\.index")
+        joiner = in_process(slurm(1, 2), put, hosts[1], {}, range(1, 30, 2), "replace", 100)
+        gate.await_request()
+        joining.set()
+        wait_until(lambda: len(parts_in(objects)) < 2)
+    finish(joiner, second)
+
+
+def test_a_process_that_starts_over_after_others_have_does_not_read_the_old_version(hosts):
+    put_thirds(hosts, job=0, shift=200)
+    put_thirds(hosts, [0], mode="replace")
+    put_thirds(hosts, (2, 0, 1), mode="replace", shift=100)
+    with pytest.raises(ts.Incomplete, match="resume"):
+        hosts[0].dataset("d")
+    put_thirds(hosts, [2], mode="resume", shift=100)
+    assert keys_in(hosts[0].dataset("d")) == list(range(100, 130))
+
+
 def test_a_late_rank_stays_one_however_long_the_remote_takes(bucket, clock, clocked_host, hosts, proxy):
     here, running, first_done = clocked_host("clocked"), FORK.Event(), FORK.Event()
 
