@@ -234,7 +234,7 @@ def test_an_idle_cache_goes_and_its_time_runs_across_a_restart(serve):
 
 
 def test_idle_time_starts_when_a_cache_is_closed(serve):
-    stash = serve('cache_idle = "2s"').connect()
+    stash = serve('cache_idle = "4s"').connect()
     opened = cache(stash, "open", 1)
     cache(stash, "closed", 1)
     wait_until(lambda: "closed" not in names(stash), "the idle cache stays")

@@ -158,7 +158,16 @@ def test_readers_that_leave_a_busy_copy_hold_up_no_client(slowed_daemon, slow_di
     assert keys_in(opening.result(), MIB) == list(range(4))
 
 
-def test_many_busy_clients_are_all_served(daemon, cores, tally):
+@pytest.fixture
+def clocked_daemon(tmp_path, clock, monkeypatch):
+    for variable, value in clock.environment.items():
+        monkeypatch.setenv(variable, value)
+    with Daemon(tmp_path / "data") as started:
+        yield started
+
+
+def test_many_busy_clients_are_all_served(clocked_daemon, clock, tally):
+    daemon, cores = clocked_daemon, len(os.sched_getaffinity(clocked_daemon.pid))
     clients = rounds(100, 500)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 4096)), hard))
@@ -172,7 +181,8 @@ def test_many_busy_clients_are_all_served(daemon, cores, tally):
         assert keys_in(stash.dataset(name), 3 * MIB // 2) == [number]
         stash.delete(name)
 
-    with ThreadPoolExecutor(clients) as pool:
+    # Or a client that waits its turn for a core could pass for one that has stalled.
+    with clock.stopped(), ThreadPoolExecutor(clients) as pool:
         list(pool.map(write_and_read, range(clients)))
     growth = memory(daemon.pid, "VmHWM") - before
     tally[f"bytes of daemon memory for {clients} busy writers"] = growth

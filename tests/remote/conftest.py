@@ -60,12 +60,19 @@ def host(remote, daemons, scratch):
 def clocked_host(remote, daemons, scratch, clock):
     """As `host`, with a daemon that goes by `clock`."""
 
-    def start(name):
+    def start(name, **options):
         address = f"unix:{scratch}/{name}.socket"
         daemons.launch(scratch / name, address, "--remote", remote, **clock.environment)
-        return ts.connect(address)
+        return ts.connect(address, **options)
 
     return start
+
+
+@pytest.fixture
+def timeless_host(clocked_host, clock):
+    """As `host`, with a daemon whose clock stands still, so that no delay makes it take the remote for down."""
+    with clock.stopped():
+        yield clocked_host
 
 
 @pytest.fixture

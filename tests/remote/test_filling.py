@@ -71,14 +71,17 @@ def parts_in(objects):
     return objects.keys("datasets/d/parts/")
 
 
+def waiting_in(objects):
+    return sum("wait" in key for key in objects.keys("datasets/d/markers/"))
+
+
 def abandon_builds(objects, *processes):
     """Kills them once they wait for the other parts."""
-    markers = "datasets/d/markers/"
-    wait_until(lambda: sum("wait" in key for key in objects.keys(markers)) == len(processes))
+    wait_until(lambda: waiting_in(objects) == len(processes))
     for process in processes:
         process.kill()
     finish(*processes, status=-9)
-    wait_until(lambda: not objects.keys(markers))
+    wait_until(lambda: not objects.keys("datasets/d/markers/"))
 
 
 def test_a_build_keeps_the_order_of_its_inputs(either_remote, hosts, host, calls, objects):
@@ -159,6 +162,7 @@ def test_a_replacing_build_takes_no_part_of_an_earlier_run(hosts, calls, objects
     # The host that had no part comes first, and is done before the other starts.
     first = start(1, 3)
     wait_until(lambda: parts_in(objects) not in ([], [earlier]) or not first.is_alive())
+    wait_until(lambda: waiting_in(objects) or not first.is_alive())
     finish(first, start(0, 3))
 
 
@@ -181,7 +185,7 @@ def test_a_waiting_host_is_told_that_its_build_cannot_end(hosts, calls, objects,
             build(hosts[0], calls, part=(0, 2))
 
     waiting = in_process({}, wait)
-    wait_until(lambda: any("wait" in key for key in objects.keys("datasets/d/markers/")))
+    wait_until(lambda: waiting_in(objects))
     assert hosts[1].clean_remote(older_than=0) == 0
     if change == "delete":
         hosts[1].delete("d", remote=True)

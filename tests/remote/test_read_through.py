@@ -35,8 +35,8 @@ def source(host):
     return stash
 
 
-def test_a_replacement_or_deletion_is_noticed_at_the_next_open(either_remote, source, host, decode):
-    here = host("here", decode=decode)
+def test_a_replacement_or_deletion_is_noticed_at_the_next_open(either_remote, source, timeless_host, decode):
+    here = timeless_host("here", decode=decode)
     old = here.dataset("d")
     assert key_of(old[0]) == 0
     write(source, [500], "replace")
@@ -136,8 +136,8 @@ def test_a_damaged_manifest_is_named(source, host, objects):
         host("here").dataset("d")
 
 
-def test_a_newer_format_is_named_and_does_not_pass_for_a_remote_that_is_down(source, host, objects):
-    here = host("here")
+def test_a_newer_format_is_named_and_does_not_pass_for_a_remote_that_is_down(source, host, timeless_host, objects):
+    here = timeless_host("here")
     keys_in(here.dataset("d"))
     make_newer(objects, "datasets/d/manifest")
     for stash in (here, here, host("new")):
@@ -243,8 +243,8 @@ def test_a_read_works_again_once_the_remote_does(bucket, source, host, proxy, de
     assert key_of(copy[5]) == 5
 
 
-def test_a_pushed_cache_is_read_by_hosts_with_the_same_key(either_remote, host, tmp_path):
-    a, b = host("a"), host("b")
+def test_a_pushed_cache_is_read_by_hosts_with_the_same_key(either_remote, host, timeless_host, tmp_path):
+    a, b = host("a"), timeless_host("b")
     calls = Calls(tmp_path / "calls")
     values(a.cache("c", Squares(calls, scale=3)))
     cache = a.cache("c", Squares(calls))

@@ -40,15 +40,14 @@ def as_user(user, action):
 
 
 @pytest.fixture
-def shared(remote, daemons, scratch):
+def shared(timeless_host, scratch):
     """Two hosts' daemons. Alice has pushed "d" from the first."""
     if os.geteuid() != 0:
         pytest.skip("acting as other users needs root")
     scratch.chmod(0o755)
+    a, b = timeless_host("a"), timeless_host("b")
     for name in "ab":
-        daemons.launch(scratch / name, f"unix:{scratch}/{name}.socket", "--remote", remote)
         (scratch / f"{name}.socket").chmod(0o666)
-    a, b = (ts.connect(f"unix:{scratch}/{name}.socket") for name in "ab")
     as_user(ALICE, lambda: (write(a, [1]), a.push("d")))
     return a, b
 
