@@ -102,9 +102,7 @@ Published Location::read(const Watch& watch) const {
   return {object->tag, std::move(manifest)};
 }
 
-Published Location::read_if_known(const Watch& watch) const try {
-  return read(watch);
-} catch (const Error& error) {
+Published Location::read_if_known(const Watch& watch) const try { return read(watch); } catch (const Error& error) {
   if (error.code() != Code::unimplemented) throw;
   spdlog::warn("{}", error.what());
   return {};

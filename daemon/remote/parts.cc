@@ -19,8 +19,9 @@ std::vector<PartName> list_in(const Location& location, const std::string& folde
   for (const ObjectStore::Entry& entry : location.objects().list(folder, watch.attempt())) {
     PartName name{.key = entry.key, .modified = entry.modified};
     // NOLINTNEXTLINE(cert-err34-c): a key that is not ours is passed over.
-    if (std::sscanf(entry.key.c_str() + entry.key.rfind('/'), "/%" SCNx64 "-%" SCNu64 "-%" SCNx64 "-%" SCNx64 "-%" SCNu32,
-                    &name.slot, &name.elements, &name.run, &name.maker, &name.seat) == 5) {
+    if (std::sscanf(entry.key.c_str() + entry.key.rfind('/'),
+                    "/%" SCNx64 "-%" SCNu64 "-%" SCNx64 "-%" SCNx64 "-%" SCNu32, &name.slot, &name.elements, &name.run,
+                    &name.maker, &name.seat) == 5) {
       names.push_back(std::move(name));
     }
   }
@@ -98,7 +99,8 @@ uint64_t Parts::offered(const std::vector<PartName>& names) const {
 }
 
 std::string Parts::add(const PartName& name, const Part& part, const Watch& watch) const {
-  std::string key = fmt::format("{}{:x}-{}-{:016x}-{:016x}-{}", folder_, name.slot, name.elements, name.run, name.maker, name.seat);
+  std::string key =
+      fmt::format("{}{:x}-{}-{:016x}-{:016x}-{}", folder_, name.slot, name.elements, name.run, name.maker, name.seat);
   location_.objects().put(key, part.file().bytes(), watch.attempt());
   return key;
 }

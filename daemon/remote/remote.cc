@@ -109,7 +109,8 @@ bool Remote::end_part(const std::shared_ptr<Version>& part, bool is_optional) {
     current = location.read(watch);
   };
   // Once this host has done its share, only the remote can tell whether the sealed version here is still the name's.
-  if (!look(is_optional && note->closed_ms == 0, ask) || (!is_withdrawn && current.id() == note->replaces)) return false;
+  if (!look(is_optional && note->closed_ms == 0, ask) || (!is_withdrawn && current.id() == note->replaces))
+    return false;
   if (note->is_joined(*part, current)) {
     const auto is_idle = [&](const auto& now, bool has_writer) { return now.filling == part && !has_writer; };
     const std::shared_ptr<Version> joined = install(*current.manifest, is_idle);

@@ -110,7 +110,8 @@ std::shared_ptr<Store::Writer> SharedFill::open(Request request, std::function<b
     request.set_mode(Request::REPLACE);
   }
 
-  std::shared_ptr<Store::Writer> writer = store_.open_writer(remote_.caller(), request, std::move(has_hung_up), arrived);
+  std::shared_ptr<Store::Writer> writer =
+      store_.open_writer(remote_.caller(), request, std::move(has_hung_up), arrived);
   const Version& version = *writer->version();
   if (version.manifest()->sealed()) return writer;
   try {
@@ -172,9 +173,9 @@ std::optional<PartNote> SharedFill::last_closed() const {
   return std::nullopt;
 }
 
-/// For a process that may be a restart within its run: removes from the remote, and from `names`, the part that it makes
-/// again. Other hosts' parts stay, since they may be of this try already. Throws if the fill has been joined since the
-/// process `started`, as no other host would come for another. Returns whether there was an earlier try.
+/// For a process that may be a restart within its run: removes from the remote, and from `names`, the part that it
+/// makes again. Other hosts' parts stay, since they may be of this try already. Throws if the fill has been joined
+/// since the process `started`, as no other host would come for another. Returns whether there was an earlier try.
 bool SharedFill::take_back(std::vector<PartName>& names, const std::optional<PartNote>& last, int64_t started) {
   const auto earlier = std::ranges::partition(names, [&](const PartName& part) {
     // A host may have taken the place of one that failed.

@@ -13,8 +13,9 @@ std::shared_ptr<Store::Writer> Requests::open_writer(const wire::Request::OpenWr
     shared_fill_ = SharedFill::of(shared, request);
     if (!shared_fill_) shared.prepare_for(request);
   }
-  std::shared_ptr<Store::Writer> writer = shared_fill_ ? shared_fill_->open(request, line_.has_hung_up, arrived_)
-                                                       : store_.open_writer(caller_, request, line_.has_hung_up, arrived_);
+  std::shared_ptr<Store::Writer> writer = shared_fill_
+                                              ? shared_fill_->open(request, line_.has_hung_up, arrived_)
+                                              : store_.open_writer(caller_, request, line_.has_hung_up, arrived_);
   presence_->set_writing(writer->version());
   reply.set_length(writer->first_index());
   wire::Version& version = Describer(caller_).add(*writer->version(), Describer::Detail::listing, reply);
