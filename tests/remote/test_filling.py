@@ -264,6 +264,17 @@ def test_a_host_that_has_done_its_share_never_takes_the_old_version_unchecked(bu
     assert keys_in(hosts[0].dataset("d")) == list(range(30))
 
 
+def test_a_close_finds_the_new_version_though_the_remote_was_just_down(bucket, hosts, proxy):
+    write(hosts[0], [99])
+    hosts[0].push("d")
+    with launched(slurm(0, 2)), hosts[0].writer("d", "replace", length=30):
+        put(hosts[1], slurm(1, 2), range(30), "replace")
+        proxy.inject(error(403, "AccessDenied"), ALWAYS)
+        assert keys_in(hosts[0].dataset("d")) == [99]
+        proxy.clear()
+    assert keys_in(hosts[0].dataset("d")) == list(range(30))
+
+
 def test_duplicates_do_not_pass_for_what_is_missing(hosts):
     for node in range(3):
         put(hosts[node], slurm(node), range(1, 30))
@@ -443,6 +454,17 @@ def test_a_host_is_told_that_its_part_from_before_a_restart_was_joined(clocked_h
     assert [keys_in(stash.dataset("d")) for stash in hosts] == [list(range(200, 230))] * 2
 
 
+def test_a_host_that_restarts_after_the_others_have_finished_does_not_read_its_earlier_part(clocked_host, clock):
+    hosts = [clocked_host(name) for name in "ab"]
+    run_try(hosts, (0,), 0, count=2)
+    run_try(hosts, (1,), 100, count=2)
+    time.sleep(2.1)
+    with clock.stopped():
+        run_try(hosts, (0,), 100, count=2)
+    with pytest.raises(ts.Incomplete, match="other hosts' parts"):
+        hosts[0].dataset("d")
+
+
 def test_a_host_that_starts_over_during_a_join_is_told(bucket, hosts, proxy, objects):
     def again():
         assert joining.wait(PATIENCE_SECONDS)
@@ -472,8 +494,8 @@ def test_a_process_that_starts_over_after_others_have_does_not_read_the_old_vers
     assert keys_in(hosts[0].dataset("d")) == list(range(100, 130))
 
 
-def test_a_late_rank_stays_one_however_long_the_remote_takes(bucket, clock, clocked_host, hosts, proxy):
-    here, running, first_done = clocked_host("clocked"), FORK.Event(), FORK.Event()
+def test_a_late_rank_stays_one_however_long_the_remote_takes(bucket, clock, timeless_host, hosts, proxy):
+    here, running, first_done = timeless_host("clocked"), FORK.Event(), FORK.Event()
 
     def late():
         running.set()

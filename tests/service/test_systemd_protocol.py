@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 from manager import element, keys_in, write
 
@@ -102,7 +103,15 @@ def test_readers_and_loaders_ride_through_restarts(activated, decode):
     while_restarting(activated, 5, read, train, open_afresh)
 
 
-def test_a_request_that_must_not_be_repeated_happens_once(activated):
+def has_sockets_for_clients(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return any(each.type == socket.SOCK_STREAM for each in psutil.Process(process.pid).net_connections("unix"))
+    return False
+
+
+def test_a_request_that_must_not_be_repeated_happens_once(activated, clock):
+    activated.stop()
+    activated.start(**clock.environment)
     stash = activated.connect()
     with ThreadPoolExecutor(1) as pool:
         for _ in range(10):
@@ -112,10 +121,13 @@ def test_a_request_that_must_not_be_repeated_happens_once(activated):
             activated.process.send_signal(signal.SIGSTOP)
             deleting = pool.submit(stash.delete, "doomed")
             time.sleep(0.01)
-            activated.process.terminate()
-            activated.process.send_signal(signal.SIGCONT)
+            # So that no delay uses up the time that a stop gives to requests.
+            with clock.stopped():
+                activated.process.terminate()
+                activated.process.send_signal(signal.SIGCONT)
+                wait_until(lambda: not has_sockets_for_clients(activated.process))
             activated.await_stop()
-            activated.start()
+            activated.start(**clock.environment)
             deleting.result()
             assert stash.list() == []
 
