@@ -179,7 +179,8 @@ std::optional<PartNote> SharedFill::last_closed() const {
 bool SharedFill::take_back(std::vector<PartName>& names, const std::optional<PartNote>& last, int64_t started) {
   const auto earlier = std::ranges::partition(names, [&](const PartName& part) {
     // A host may have taken the place of one that failed.
-    return part.run != job_ || !(is_own(part) || (part.seat == seat() && part.modified < started));
+    const bool is_made_again = is_own(part) || (part.seat == seat() && part.modified < started);
+    return part.run != job_ || !is_made_again;
   });
   if (earlier.empty() && !last) return false;
   Parts::remove(location(), {earlier.begin(), earlier.end()}, watch_);
