@@ -8,19 +8,20 @@
 
 namespace tensorstash::daemon {
 
-Fill::Fill(Disk& disk, std::shared_ptr<Version> version)
+Fill::Fill(Disk& disk, std::shared_ptr<Version> version) : Fill(disk, std::move(version), {}) {}
+
+Fill::Fill(Disk& disk, std::shared_ptr<Version> version, Version::Census found)
     : disk_(disk),
       version_(std::move(version)),
       manifest_(*version_->manifest()),
       summary_(Summary::parse(bytes_of(manifest_.summary()))),
-      index_(disk, version_->prepare_index([this](uint64_t index) {
-        if (manifest_.has_expected_length()) present_.insert(index);
-      })) {
+      index_(disk, version_->prepare_index(manifest_.has_expected_length() ? &found : nullptr)) {
   if (!manifest_.has_expected_length()) return;
   // Counted afresh, so that an element that damage has cost shows as missing, and counts once when it is put again.
+  present_ = std::move(found.elements);
   manifest_.set_length(present_.size());
-  const std::vector<uint64_t> counts = count_by_segment(index_.file().fd, manifest_.segments_size());
-  for (int i = 0; i < manifest_.segments_size(); ++i) manifest_.mutable_segments(i)->set_elements(counts[i]);
+  for (int i = 0; i < manifest_.segments_size(); ++i)
+    manifest_.mutable_segments(i)->set_elements(found.by_segment.at(i));
 }
 
 bool Fill::is_complete() const {

@@ -58,6 +58,8 @@ class Fill {
   void seal();
 
  private:
+  Fill(Disk& disk, std::shared_ptr<Version> version, Version::Census found);
+
   bool drop_duplicates(WriterId writer, Frame& frame);
   SegmentWriter& segment_for(WriterId writer, const std::shared_ptr<Catalog>& catalog);
 

@@ -30,18 +30,6 @@ IndexEntry read_index_entry(const Fd& index, uint64_t element) {
   return IndexEntry(bits.size() == sizeof(uint64_t) ? load<uint64_t>(bytes_of(bits).data()) : 0);
 }
 
-std::vector<uint64_t> count_by_segment(const Fd& index, size_t segments) {
-  std::vector<uint64_t> counts(segments);
-  for (uint64_t offset = 0, size = segments == 0 ? 0 : index.size(); offset < size; offset += hashed_bytes) {
-    const std::string entries = index.read(offset, hashed_bytes);
-    for (ByteReader in(bytes_of(entries)); !in.empty();) {
-      const IndexEntry entry(in.fixed<uint64_t>());
-      if (entry.present() && entry.segment() < segments) ++counts[entry.segment()];
-    }
-  }
-  return counts;
-}
-
 uint64_t extend_checksum(uint64_t checksum, Bytes more) {
   for (size_t offset = 0; offset < more.size(); offset += hashed_bytes) {
     checksum = scramble(checksum) + hash_of(more.subspan(offset, std::min(hashed_bytes, more.size() - offset)));

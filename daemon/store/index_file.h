@@ -25,9 +25,6 @@ class IndexWriter {
 /// Absent if the file ends before it.
 IndexEntry read_index_entry(const Fd& index, uint64_t element);
 
-/// How many entries point into each of the first `segments`.
-std::vector<uint64_t> count_by_segment(const Fd& index, size_t segments);
-
 /// Goes on from the checksum of what comes before `more`, which is a multiple of 2 MiB. It starts at 0.
 uint64_t extend_checksum(uint64_t checksum, Bytes more);
 uint64_t checksum_of_file(const Fd& file);

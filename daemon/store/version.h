@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "daemon/store/index_set.h"
 #include "daemon/store/manifest_file.h"
 #include "system/mapped_version.h"
 
@@ -33,7 +34,12 @@ struct Attendance {
 /// Its manifest and its sizes never wait for the disk. The locks are taken in the order in which they are declared.
 class Version : public std::enable_shared_from_this<Version> {
  public:
-  using IndexVisitor = std::function<void(uint64_t index)>;
+  /// What an index holds.
+  struct Census {
+    IndexSet elements;
+    /// How many of them are read from each segment.
+    std::vector<uint64_t> by_segment;
+  };
   using Time = std::filesystem::file_time_type;
   /// A lease of the daemon's own.
   using Hold = std::shared_ptr<const void>;
@@ -78,9 +84,9 @@ class Version : public std::enable_shared_from_this<Version> {
   void amend(const std::function<void(Manifest&)>& change);
   /// Removes what the manifest does not count: torn tails, and files that were never listed.
   void trim();
-  /// Makes the index of a filling version agree with the manifest, and opens it for writing. Tells `found` of each
-  /// element that is there.
-  File prepare_index(const IndexVisitor& found = {});
+  /// Makes the index of a filling version agree with the manifest, and opens it for writing. Fills in an empty
+  /// `census`, unless that is null.
+  File prepare_index(Census* census = nullptr);
 
   /// The index, read-only and locked. Rebuilds it if it has the wrong size or, with `repair`, the wrong content.
   /// A partial copy's is given as it is.
@@ -117,8 +123,8 @@ class Version : public std::enable_shared_from_this<Version> {
   bool is_held() const { return holds_.use_count() > 1; }
   Fd open_index(bool repair);
   bool index_is_sound(const Manifest& manifest, bool check_content) const;
-  File reset_index(const IndexVisitor& found);
-  File rebuild_index(const Manifest& manifest, const IndexVisitor& found);
+  File reset_index(Census* census);
+  File rebuild_index(const Manifest& manifest, Census* census);
   /// Renames the folder, and makes that durable.
   void move_to(const Path& to);
 

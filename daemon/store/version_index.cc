@@ -10,17 +10,30 @@
 #include "daemon/store/version.h"
 
 namespace tensorstash::daemon {
+namespace {
 
-File Version::prepare_index(const IndexVisitor& found) {
-  const std::lock_guard lock(index_mutex_);
-  return reset_index(found);
+/// Call it before `index` gets the element, whose earlier record then no longer counts.
+void count(uint64_t element, size_t segment, IndexWriter& index, Version::Census& census) {
+  if (census.elements.contains(element)) {
+    index.write_out();
+    --census.by_segment.at(read_index_entry(index.file().fd, element).segment());
+  }
+  census.elements.insert(element);
+  ++census.by_segment.at(segment);
 }
 
-File Version::reset_index(const IndexVisitor& found) {
+}  // namespace
+
+File Version::prepare_index(Census* census) {
+  const std::lock_guard lock(index_mutex_);
+  return reset_index(census);
+}
+
+File Version::reset_index(Census* census) {
   // Entries for elements that never became durable may be left over, so start from nothing.
   index_prepared_ = false;
   disk_.truncate(disk_.open(folder() / index_file_name), 0);
-  File index = rebuild_index(*manifest(), found);
+  File index = rebuild_index(*manifest(), census);
   index_prepared_ = true;
   return index;
 }
@@ -34,10 +47,10 @@ Fd Version::lease(bool repair) {
 
 Fd Version::open_index(bool repair) {
   const auto manifest = this->manifest();
-  if (!manifest->sealed() && !index_prepared_) reset_index({});
+  if (!manifest->sealed() && !index_prepared_) reset_index(nullptr);
   if (manifest->sealed() && !is_partial_copy(*manifest) && !index_is_sound(*manifest, repair)) {
     spdlog::warn("rebuilding the damaged index of {}", quote(manifest->name()));
-    const File rebuilt = rebuild_index(*manifest, {});
+    const File rebuilt = rebuild_index(*manifest, nullptr);
     disk_.sync(rebuilt);
     rebuilt_checksum_ = checksum_of_file(rebuilt.fd);
   }
@@ -56,17 +69,18 @@ bool Version::index_is_sound(const Manifest& manifest, bool check_content) const
   }
 }
 
-File Version::rebuild_index(const Manifest& manifest, const IndexVisitor& found) {
+File Version::rebuild_index(const Manifest& manifest, Census* census) {
   // In place, since readers' leases and mappings are of this very file.
   IndexWriter index(disk_, disk_.open(folder() / index_file_name));
   const uint64_t length = index_length(manifest);
+  if (census != nullptr) census->by_segment.resize(manifest.segments_size());
   for (int position = 0; position < manifest.segments_size(); ++position) {
     const Fd file = open_file(segment_file_name(manifest.segments(position).id()));
     if (!file) continue;
     uint64_t previous_head = 0;
     for_each_record(file, manifest.segments(position), [&](uint64_t element, uint64_t head) {
+      if (element < length && census != nullptr) count(element, position, index, *census);
       if (element < length) index.set(element, IndexEntry(static_cast<uint32_t>(position), head, previous_head));
-      if (element < length && found) found(element);
       previous_head = head;
     });
   }

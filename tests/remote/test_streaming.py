@@ -210,7 +210,7 @@ def test_a_mix_costs_a_rank_little_more_than_its_share(host, weights):
     assert stash.status()["counters"]["remote_received_bytes"] < 1.25 * size * len(seen) / (64 * PER_MiB)
 
 
-@pytest.mark.parametrize("loss", ["a changed byte", "a file that is away for a while"])
+@pytest.mark.parametrize("loss", ["a changed byte", "a file that is back before the end", "one that is back after it"])
 def test_an_element_that_is_put_again_after_damage_counts_once(host, scratch, loss):
     stash = host("a")
     writer = stash.writer("data", length=20)
@@ -225,8 +225,15 @@ def test_an_element_that_is_put_again_after_damage_counts_once(host, scratch, lo
     with stash.writer("data", length=20, mode="resume") as again:
         missing = list(again.missing())
         assert len(missing) == (11 if loss == "a changed byte" else 20)
-        for i in missing:
+        for i in missing[:-1]:
             again.put(i, {"i": i, "x": payload(i)[:1000]})
+    stop(stash.status()["pid"])
+    if loss == "a file that is back before the end":
+        (scratch / "away").rename(segment)
+
+    stash = host("a")
+    with stash.writer("data", length=20, mode="resume") as last:
+        last.put(19, {"i": 19, "x": payload(19)[:1000]})
     if not segment.exists():
         (scratch / "away").rename(segment)
     stash.push("data")
